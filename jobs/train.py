@@ -1,0 +1,6 @@
+"""spark-submit [Spark's options] train.py LEARNER DATA... --model URI [options of `mapfit train`]"""
+
+from mapfit.cli import job_script
+
+if __name__ == "__main__":
+    job_script("spark")

@@ -1,0 +1,3 @@
+from mapfit.cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""The commands that apply a stored model to data."""
+
+from typing import Any
+
+import click
+
+from mapfit import store
+from mapfit.cli import console, options, summary
+from mapfit.core import files
+from mapfit.core.errors import InputError
+
+
+@click.command(short_help="Write a prediction for each row.")
+@click.argument("model")
+@options.data
+@click.option("--output", metavar="FILE", help="Where to write. By default, stdout.")
+@click.option("--proba", is_flag=True, help="Add each class's probability.")
+@click.option("--keep", type=options.NameList(), default=(), help="Copy these columns to the output.")
+@options.choice_of_columns
+@options.file_format
+@options.running
+def predict(model: str, data: tuple[str, ...], output: str | None, **given: Any) -> None:
+    """Write CSV with a `prediction` for each row of DATA, in order.
+
+    MODEL is DIR/NAME for the live version, or DIR/NAME@3.
+    """
+    from mapfit.data.files import find
+    from mapfit.learners import scoring
+
+    loaded = store.resolve(model).load()
+    target = files.output(output) if output and output != "-" else None
+    if target and any(files.is_same(target, file.uri) for location in data for file in find(location)):
+        raise InputError(f"{output} is one of the inputs, and would be overwritten")
+    with options.connected(given) as session:
+        rows = options.dataset(data, given)
+        counts, text = scoring.predictions(session, loaded, rows, given["shards"], given["proba"], given["keep"])
+        if target:
+            files.write(target, text)
+        else:
+            with click.open_file("-", "wb") as stdout:
+                stdout.writelines(text)
+                stdout.flush()
+    if not given["quiet"]:
+        console.note(f"{summary.counted(counts['rows'], 'row')} predicted; {summary.repairs(counts)}")
+
+
+@click.command(short_help="Score a model on labelled rows.")
+@click.argument("model")
+@options.data
+@options.label
+@options.weight
+@options.choice_of_columns
+@options.file_format
+@options.running
+@options.as_json
+def evaluate(model: str, data: tuple[str, ...], **given: Any) -> None:
+    """Score MODEL on the rows of DATA that have a label."""
+    from mapfit.learners import scoring
+
+    version = store.resolve(model)
+    loaded = version.load()
+    with options.connected(given) as session:
+        report = scoring.evaluate(session, loaded, options.dataset(data, given), given["shards"])
+    if given["as_json"]:
+        console.print_json({"model": str(version)} | report)
+    else:
+        console.print_rows([("model", version), *summary.scores(report, f"of {summary.listed(data)}")])

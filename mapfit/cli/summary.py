@@ -1,0 +1,73 @@
+"""Models and scores, described for people."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from mapfit.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
+
+if TYPE_CHECKING:
+    from mapfit.models.model import Model
+
+Row = tuple[str, str]
+MOST_LISTED = 12
+
+
+def listed(names: Sequence[object]) -> str:
+    more = f" and {len(names) - MOST_LISTED:,} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(map(str, names[:MOST_LISTED])) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def repairs(counts: dict[str, int]) -> str:
+    return f"{counted(counts['imputed'], 'missing value')} imputed, {counted(counts['unseen'], 'value')} unseen in training"
+
+
+def describe(model: "Model") -> list[Row]:
+    encoding, training = model.encoding, model.training
+    schema = encoding.schema
+    parameters = ", ".join(f"{name}={value}" for name, value in model.parameters.items() if value is not None)
+    label = str(schema.label) + ("" if encoding.classes is None else f", with classes {listed(encoding.classes.tolist())}")
+    left_out = f"; {training['unlabelled']:,} with no label left out" if training["unlabelled"] else ""
+    rows = [("learner", f"{model.learner}({parameters})"), ("label", label), ("rows", f"{training['rows']:,}{left_out}")]
+    how = f", scaled ({training['scale']})" if encoding.scale is not None else ""
+    how += f"; {counted(training['imputed'], 'missing value')} imputed with the mean" if training["imputed"] else ""
+    if numbers := [name for name in schema.numbers if name not in schema.dates]:
+        rows.append(("numbers", listed(numbers) + how))
+    if schema.dates:
+        rows.append(("dates", f"{listed(schema.dates)}, as seconds"))
+    if schema.categories:
+        sizes = zip(schema.categories, map(len, encoding.categories), strict=True)
+        rows.append(("one-hot", listed([f"{name} ({size:,})" for name, size in sizes])))
+    rows.append(("features", f"{encoding.width:,}" + ("" if numbers else how)))
+    if schema.weight:
+        rows.append(("weight", schema.weight))
+    if model.threshold is not None:
+        rows.append(("threshold", f"{model.threshold:g}"))
+    outcome = "converged" if training["converged"] else "DID NOT CONVERGE"
+    effort = f"{counted(training['rounds'], 'round')} on {counted(training['shards'], 'shard')}"
+    rows.append(("fit", f"{outcome}: {training['solver']}, {effort}, objective {training['objective']:.9g}"))
+    if "gap" in training:
+        counts = " > ".join(f"{step['support_vectors']:,}" for step in training["history"])
+        rows.append(("vectors", f"{counts}; final gap {training['gap']:.2g}; gamma {training['gamma']:.6g}"))
+    return rows
+
+
+def scores(report: dict[str, Any], origin: str) -> list[Row]:
+    left_out = f"; {report['unlabelled']:,} with no label left out" if report["unlabelled"] else ""
+    rows = [("scored", f"{counted(report['rows'], 'row')} {origin}{left_out}")]
+    guess = report["baseline"]["guess"]
+    for name, value in report.items():
+        if name in HIGHER_IS_BETTER | LOWER_IS_BETTER and value is not None:
+            text = f"{value:.4f}" if name in HIGHER_IS_BETTER else f"{value:.6g}"
+            if name in report["baseline"]:
+                shown = f"{guess:.6g}" if isinstance(guess, float) else guess
+                text += f"  (always guessing {shown} scores {report['baseline'][name]:.4g})"
+            rows.append((name, text))
+    if report["imputed"] or report["unseen"]:
+        rows.append(("values", repairs(report)))
+    if report["unseen_labels"]:
+        rows.append(("labels", f"{counted(report['unseen_labels'], 'row')} of unknown classes, counted as wrong"))
+    return rows

@@ -1,0 +1,115 @@
+"""URIs and the file systems behind them."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from mapfit.core.errors import InputError, MapfitError, quote, require
+
+PathLike = str | os.PathLike[str]
+
+
+def scheme(uri: str) -> str:
+    name = uri.partition("://")[0].lower() if "://" in uri else "file"
+    return "s3" if name == "s3a" else name
+
+
+def absolute(location: PathLike) -> str:
+    """A URI, or for a local file its absolute path: a name that does not depend on the process."""
+    uri = os.fspath(location)
+    if scheme(uri) != "file":
+        return uri.rstrip("/")
+    return os.path.abspath(os.path.expanduser(uri.removeprefix("file://")))
+
+
+def locate(uri: str) -> tuple[Any, str]:
+    """The fsspec file system of an absolute URI, and the path within it."""
+    import fsspec
+
+    match scheme(uri):
+        case "file":
+            return fsspec.filesystem("file", auto_mkdir=False), uri
+        case "hdfs":
+            require("hdfs_native", "hdfs")
+        case "s3":
+            require("s3fs", "s3")
+            return fsspec.filesystem("s3", use_listings_cache=False), uri.partition("://")[2]
+    try:
+        filesystem, path = fsspec.core.url_to_fs(uri)
+    except (ValueError, ImportError) as error:
+        raise InputError(f"cannot open {quote(uri, 200)}: {error}") from error
+    return filesystem, path
+
+
+def sibling(uri: str, path: str) -> str:
+    """The URI of another path on the same file system."""
+    if scheme(uri) == "hdfs":
+        return f"hdfs://{urlsplit(uri).netloc}{path}"
+    return path if scheme(uri) == "file" else str(locate(uri)[0].unstrip_protocol(path))
+
+
+def read(uri: str) -> bytes:
+    filesystem, path = locate(uri)
+    with filesystem.open(path, "rb") as file:
+        return bytes(file.read())
+
+
+def write(uri: str, content: bytes | Iterable[bytes]) -> None:
+    """Write a whole file under its name, or nothing: a retried task may write the same one."""
+    filesystem, path = locate(uri)
+    chunks = [content] if isinstance(content, bytes) else content
+    draft = f"{os.path.dirname(path)}/.{os.path.basename(path)}.{os.urandom(6).hex()}"
+    try:
+        with filesystem.open(draft, "wb") as file:
+            for chunk in chunks:
+                file.write(chunk)
+        if scheme(uri) == "hdfs":
+            filesystem.mv(draft, path, overwrite=True)
+        elif scheme(uri) == "file":
+            os.replace(draft, path)
+        else:
+            filesystem.cp_file(draft, path)
+    finally:
+        with suppress(Exception):
+            filesystem.rm_file(draft)
+
+
+def output(location: PathLike) -> str:
+    """The URI of a file that the user wants written, once it is clear that it can be."""
+    uri = absolute(location)
+    filesystem, path = locate(uri)
+    if filesystem.isdir(path):
+        raise InputError(f"{location} is a folder: name a file to write")
+    if scheme(uri) != "file":
+        return uri
+    if not os.path.isdir(os.path.dirname(uri)):
+        raise InputError(f"{location}: its folder does not exist")
+    if os.path.exists(uri) and not os.path.isfile(uri):
+        raise InputError(f"{location} is not a regular file: write to stdout instead")
+    return os.path.realpath(uri)
+
+
+def is_same(a: str, b: str) -> bool:
+    return os.path.realpath(a) == os.path.realpath(b) if scheme(a) == "file" else a == b
+
+
+def make_private(uri: str) -> None:
+    """Make a folder that only this user may enter. S3 has no folders, and its own policies."""
+    filesystem, path = locate(uri)
+    if scheme(uri) == "file":
+        os.makedirs(path, mode=0o700, exist_ok=True)
+    elif scheme(uri) == "hdfs":
+        filesystem.mkdir(os.path.dirname(path))
+        filesystem.mkdir(path, permission=0o700)
+
+
+def remove(uri: str) -> None:
+    """Clean up a file or folder. A failure here must not hide the one that led to it."""
+    with suppress(Exception):
+        filesystem, path = locate(uri)
+        filesystem.rm(path, recursive=True)

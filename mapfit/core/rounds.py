@@ -1,0 +1,83 @@
+"""The map/reduce contract.
+
+A round maps a pure function over the shards, and merges the partial results with an associative
+reducer. Partials merge in a binary tree that is fixed by shard number, so every engine adds the
+same floating-point numbers in the same order, and a reducer need not be commutative.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+P = TypeVar("P")
+Node: TypeAlias = tuple[int, int]
+"""(level, index): the merge of the 2 ** level shards that start at index * 2 ** level."""
+
+
+@dataclass(frozen=True)
+class Round(Generic[P]):
+    mapper: Callable[[Any], P | None]
+    """Shard -> partial result, or None for nothing. It may run twice, and may write files."""
+    reducer: Callable[[P, P], P]
+    """Merges two partials, the earlier shards' first. It must not change either."""
+
+
+class Solver(Protocol):
+    """A fit as a state. It never runs a round: it asks for one, and is told the result."""
+
+    def ask(self) -> Any | None:
+        """What it needs next from the rows, or None when it has finished."""
+
+    def tell(self, result: Any) -> None: ...
+
+
+class Tree(Generic[P]):
+    """Partials of any subset of the shards, merged as far as that subset allows."""
+
+    def __init__(self, reducer: Callable[[P, P], P], shards: int) -> None:
+        self._reducer, self._shards = reducer, shards
+        self.nodes: dict[Node, P | None] = {}
+
+    def add(self, node: Node, partial: P | None) -> None:
+        level, index = node
+        while 1 << level < self._shards:
+            sibling = (level, index ^ 1)
+            if sibling in self.nodes:
+                other = self.nodes.pop(sibling)
+                left, right = (other, partial) if index & 1 else (partial, other)
+                partial = merge(self._reducer, left, right)
+            elif (index ^ 1) << level < self._shards:
+                break
+            level, index = level + 1, index >> 1
+        self.nodes[level, index] = partial
+
+    def result(self) -> P | None:
+        if list(self.nodes) != [((self._shards - 1).bit_length(), 0)]:
+            raise RuntimeError(f"a round of {self._shards} shards ended with {sorted(self.nodes)}")
+        return next(iter(self.nodes.values()))
+
+
+def merge(reducer: Callable[[P, P], P], left: P | None, right: P | None) -> P | None:
+    """The reducer, with None as its identity."""
+    if left is None or right is None:
+        return right if left is None else left
+    return reducer(left, right)
+
+
+def fold(reducer: Callable[[P, P], P], partials: Iterable[P | None]) -> P | None:
+    """Merge partials in order, as a mapper does with those of its blocks."""
+    return functools.reduce(functools.partial(merge, reducer), partials, None)
+
+
+def together(rounds: list[Round[Any]]) -> Round[list[Any]]:
+    """One round that does the work of several, and gives a list of their results."""
+    return Round(functools.partial(_map_all, rounds), functools.partial(_reduce_all, rounds))
+
+
+def _map_all(rounds: list[Round[Any]], shard: Any) -> list[Any]:
+    return [one.mapper(shard) for one in rounds]
+
+
+def _reduce_all(rounds: list[Round[Any]], left: list[Any], right: list[Any]) -> list[Any]:
+    return [merge(one.reducer, a, b) for one, a, b in zip(rounds, left, right, strict=True)]

@@ -1,0 +1,128 @@
+"""The feature encoding that a model stores: imputing, scaling, one-hot columns and class numbers."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from mapfit.core.block import Block, Matrix, dense
+from mapfit.core.errors import InputError
+from mapfit.core.plain import plain
+from mapfit.data.rows import Coded, Rows, Schema, canonical
+
+MISSING = ""
+"""The category of a missing value, where training saw one."""
+
+
+@plain("encoding")
+@dataclass(frozen=True)
+class Encoding:
+    """Features are the numbers, (x - offset) / scale, followed by one column for each category."""
+
+    schema: Schema
+    mean: np.ndarray
+    """Of each number in training. It stands in for missing values."""
+    deviation: np.ndarray
+    offset: np.ndarray | None
+    scale: np.ndarray | None
+    categories: list[list[str]]
+    classes: np.ndarray | None
+    index_base: int | None
+    """The LIBSVM index of the first feature, if training read LIBSVM text."""
+    is_sparse: bool
+
+    @property
+    def width(self) -> int:
+        return len(self.mean) + sum(map(len, self.categories))
+
+    @property
+    def feature_names(self) -> list[str]:
+        base = self.index_base or 0
+        numbers = self.schema.numbers or [f"x{base + i}" for i in range(len(self.mean))]
+        pairs = zip(self.schema.categories, self.categories, strict=True)
+        return [*numbers, *(f"{name}={value}" for name, values in pairs for value in values)]
+
+    def block(self, rows: Rows, verbatim: bool = False) -> Block:
+        """Rows with their positions, encoded. If `verbatim`, their numbers are the features."""
+        assert rows.position is not None
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        X = rows.numbers if verbatim else self.features(rows)
+        return Block(X, self.targets(rows), weight, rows.position)
+
+    def targets(self, rows: Rows) -> np.ndarray:
+        """Numbers, or class numbers, with -1 for a class that training did not see."""
+        if not isinstance(rows.label, Coded):
+            return np.zeros(len(rows)) if rows.label is None else rows.label
+        numbers = [self._class_numbers.get(canonical(value), -1) for value in rows.label.values]
+        return np.array([*numbers, -1])[rows.label.codes]
+
+    def features(self, rows: Rows, notes: Counter[str] | None = None) -> Matrix:
+        """`notes` counts the values that were "imputed", and those "unseen" in training."""
+        notes = Counter() if notes is None else notes
+        X = self._aligned(rows, notes)
+        if isinstance(X, np.ndarray) and not np.isfinite(X.sum()):
+            missing = np.isnan(X)
+            notes["imputed"] += int(missing.sum())
+            X = np.where(missing, self.mean, X)
+        if self.offset is not None:
+            X = dense(X) - self.offset
+        if self.scale is not None and sparse.issparse(X):
+            X = sparse.csr_matrix((X.data / self.scale[X.indices], X.indices, X.indptr), X.shape)
+        elif self.scale is not None:
+            X = X / self.scale
+        if self.categories:
+            return self._with_categories(dense(X), rows.categories, notes)
+        if sparse.issparse(X) and not self.is_sparse:
+            return dense(X)
+        return X.astype(np.float64, copy=False) if sparse.issparse(X) else X
+
+    def excess(self, rows: Rows) -> np.ndarray | None:
+        """Each row's squared length in LIBSVM features that training never saw."""
+        if not rows.indexed:
+            return None
+        X = rows.numbers
+        return np.asarray(sparse.csr_matrix((X.data**2 * ~self._is_known(X), X.indices, X.indptr), X.shape).sum(axis=1)).ravel()
+
+    def _is_known(self, X: sparse.csr_matrix) -> np.ndarray:
+        base = self.index_base or 0
+        return np.asarray((X.indices >= base) & (X.indices < base + len(self.mean)))
+
+    def _aligned(self, rows: Rows, notes: Counter[str]) -> Matrix:
+        X, width = rows.numbers, len(self.mean)
+        if not rows.indexed:
+            if X.shape[1] != width:
+                raise InputError(f"X has {X.shape[1]} features, but the model is expecting {width} features as input")
+            return X
+        data, indices, indptr = X.data, X.indices, X.indptr
+        if not (known := self._is_known(X)).all():
+            notes["unseen"] += int(np.count_nonzero(data[~known]))
+            data, indices, indptr = data[known], indices[known], np.append(0, np.cumsum(known))[indptr]
+        return sparse.csr_matrix((data, indices - (self.index_base or 0), indptr), (len(rows), width))
+
+    def _with_categories(self, X: np.ndarray, columns: list[Coded], notes: Counter[str]) -> Matrix:
+        """A category that training never saw sets none of its columns."""
+        count, numbers = X.shape
+        places = np.empty((count, numbers + len(columns)), np.int32)
+        places[:, :numbers] = np.arange(numbers)
+        for at, (column, lookup) in enumerate(zip(columns, self._category_places, strict=True), numbers):
+            known = [lookup.get(canonical(value), -1) for value in (*column.values, MISSING)]
+            places[:, at] = np.array(known)[column.codes]
+        is_known = places >= 0
+        notes["unseen"] += int(is_known.size - np.count_nonzero(is_known))
+        data = np.hstack([X, np.ones((count, len(columns)))])
+        stored = is_known & (data != 0)
+        indptr = np.append(0, np.cumsum(np.count_nonzero(stored, axis=1)))
+        encoded = sparse.csr_matrix((data[stored], places[stored], indptr), (count, self.width))
+        return encoded if self.is_sparse else dense(encoded)
+
+    @cached_property
+    def _category_places(self) -> list[dict[str, int]]:
+        places = iter(range(len(self.mean), self.width))
+        return [{value: next(places) for value in values} for values in self.categories]
+
+    @cached_property
+    def _class_numbers(self) -> dict[str, int]:
+        classes = () if self.classes is None else self.classes
+        return {canonical(value): number for number, value in enumerate(classes)}

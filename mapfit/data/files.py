@@ -1,0 +1,183 @@
+"""Finding a data set's files, and reading their bytes."""
+
+import glob
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from mapfit.core import files
+from mapfit.core.errors import InputError, MapfitError
+from mapfit.core.limits import MAX_LINE_BYTES
+
+HEAD_BYTES = 1 << 18
+CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+INCOMPLETE = "_INCOMPLETE"
+"""A file of this name marks a folder whose parts are still being written."""
+BOM = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True)
+class File:
+    uri: str
+    size: int
+    stamp: str
+    """Changes whenever the content may have."""
+    name: str
+    """What messages call it. For a staged copy, the name of the original."""
+    partition: tuple[tuple[str, str], ...] = ()
+    """The key=value folders that it lies in."""
+    codec: str | None = None
+
+    @classmethod
+    def at(cls, uri: str, name: str) -> "File":
+        filesystem, path = files.locate(uri)
+        info = filesystem.info(path)
+        return cls(uri, info["size"], _stamp(info), name)
+
+    @contextmanager
+    def open(self, native: bool = False) -> Iterator[BinaryIO]:
+        """Open the stored bytes, making sure that they are the ones that the driver saw.
+
+        A `native` file is one that Arrow can read without the GIL.
+        """
+        try:
+            stamp = File.at(self.uri, self.name).stamp
+        except FileNotFoundError:
+            raise InputError(
+                f"{self.name}: a worker cannot find this file. It was removed, or lies on a disk"
+                " that the workers do not share: put it on HDFS or S3"
+            ) from None
+        if stamp != self.stamp:
+            raise MapfitError(
+                f"{self.name}: a worker sees other content than the driver did. The file changed"
+                " during the job, or this path is not the same file on every machine"
+            )
+        filesystem, path = files.locate(self.uri)
+        is_local = native and files.scheme(self.uri) == "file"
+        with pa.OSFile(path) if is_local else filesystem.open(path, "rb") as stream:
+            yield stream
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        """The whole content, decompressed."""
+        with self.open(native=True) as raw:
+            stream = pa.CompressedInputStream(raw, self.codec) if self.codec else raw
+            try:
+                while chunk := stream.read(size):
+                    yield chunk
+            except OSError as error:
+                if self.codec is None or error.errno:
+                    raise
+                raise InputError(f"{self.name}: damaged {self.codec} data: {error}") from error
+
+    def head(self) -> bytes:
+        """The first whole lines: at least a few, and about HEAD_BYTES of them."""
+        head = b""
+        for chunk in self.chunks(HEAD_BYTES):
+            head += chunk
+            if len(chunk) == HEAD_BYTES and (head.count(b"\n") > 3 or head.count(b"\r") > 3):
+                return head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+            if len(head) > MAX_LINE_BYTES:
+                raise self.long_line()
+        return head
+
+    def lines(self, start: int, stop: int) -> tuple[int, bytes]:
+        """The lines that begin in a range of bytes, and the offset of the first.
+
+        A compressed file is one range, however long it turns out to be.
+        """
+        if self.codec:
+            return start, b"".join(self.chunks(1 << 24))[start:]
+        with self.open() as stream:
+            if start:
+                stream.seek(start - 1)
+                start += len(self._rest_of_line(stream)) - 1
+            if start >= stop:
+                return start, b""
+            stream.seek(stop - 1)
+            stop += len(self._rest_of_line(stream)) - 1
+            stream.seek(start)
+            return start, stream.read(stop - start)
+
+    def line_number(self, offset: int) -> int:
+        """The line that holds a byte. This reads all before it, so only errors ask."""
+        line = 1
+        for chunk in self.chunks(1 << 24):
+            line += chunk.count(b"\n", 0, offset)
+            if (offset := offset - len(chunk)) <= 0:
+                break
+        return line
+
+    def long_line(self) -> InputError:
+        return InputError(f"{self.name}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB")
+
+    def _rest_of_line(self, stream: BinaryIO) -> bytes:
+        rest = io.BytesIO()
+        while chunk := stream.read(1 << 16):
+            line, newline, _ = chunk.partition(b"\n")
+            rest.write(line + newline)
+            if newline:
+                break
+            if rest.tell() > MAX_LINE_BYTES:
+                raise self.long_line()
+        return rest.getvalue()
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    marks = (info.get(key) for key in ("mtime", "modification_time", "ETag"))
+    return f"{info['size']}:{next((mark for mark in marks if mark is not None), '')}"
+
+
+def find(location: str) -> list[File]:
+    """The data files at a path, folder or glob, in name order."""
+    uri = files.absolute(location)
+    filesystem, path = files.locate(uri)
+    try:
+        filesystem.info(path)
+        matches = [path]
+    except (FileNotFoundError, NotADirectoryError):
+        matches = sorted(filesystem.glob(path)) if glob.has_magic(path) else []
+        matches = [match for match in matches if not _is_hidden(match.rpartition("/")[2])]
+    if not matches:
+        raise InputError(f"{location}: no such file or folder")
+    found = []
+    root = path[: min(map(path.find, set("*?[") & set(path)), default=len(path))]
+    for match in matches:
+        for file_path, info in _walk(filesystem, match):
+            file_uri = files.sibling(uri, file_path)
+            folders = file_path[root.rfind("/") + 1 if matches != [path] else len(root) :].split("/")
+            pairs = (folder.partition("=") for folder in folders[:-1])
+            partition = tuple((unquote(key), unquote(value)) for key, is_set, value in pairs if is_set)
+            name = location if file_path == path else file_uri
+            found.append(File(file_uri, info["size"], _stamp(info), name, partition))
+    if not found:
+        raise InputError(f"{location}: there are no data files here")
+    return found
+
+
+def _walk(filesystem: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    info = filesystem.info(path)
+    if info["type"] == "other":
+        raise InputError(f"{path}: not a regular file. Save a pipe's output first, as it is read twice")
+    if info["type"] != "directory":
+        yield path, info
+        return
+    for entry in sorted(filesystem.ls(path, detail=True), key=lambda entry: entry["name"]):
+        child = entry["name"].rstrip("/")
+        if child.endswith(f"/{INCOMPLETE}"):
+            raise InputError(f"{path}: mapfit shard did not finish writing this folder")
+        if child == path.rstrip("/") or _is_hidden(child.rpartition("/")[2]):
+            continue
+        if entry["type"] == "file" and not entry.get("islink"):
+            yield child, entry
+        else:
+            yield from _walk(filesystem, child)
+
+
+def _is_hidden(name: str) -> bool:
+    """Markers and checksums, such as _SUCCESS and .part-0.crc, as Hadoop tells them from data."""
+    return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)

@@ -1,0 +1,152 @@
+"""Rows as they were read, before any encoding, and the schema that says what to read."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from mapfit.core.block import Matrix
+from mapfit.core.plain import plain
+
+INDEXED = "libsvm_features"
+"""The vector column in which `mapfit shard` keeps LIBSVM rows, under their own indices."""
+
+
+@plain("label")
+@dataclass(frozen=True)
+class Label:
+    column: str
+    above: float | None = None
+    """If set, the label is 1 where the column exceeds this, and 0 elsewhere."""
+    is_text: bool = False
+    is_class: bool = False
+
+    def __str__(self) -> str:
+        return self.column if self.above is None else f"{self.column}>{canonical(self.above)}"
+
+
+@plain("schema")
+@dataclass(frozen=True)
+class Schema:
+    """With no named columns, the features are a vector: an array's row, or a LIBSVM line."""
+
+    numbers: list[str] = field(default_factory=list)
+    categories: list[str] = field(default_factory=list)
+    dates: list[str] = field(default_factory=list)
+    """Those of `numbers` that are dates, read as seconds since 1970."""
+    vector: str | None = None
+    """The column of a table that holds whole vectors, as Spark's `features` does."""
+    label: Label | None = None
+    weight: str | None = None
+    order: str | None = None
+    """The column whose latest values are held out."""
+    keep: list[str] = field(default_factory=list)
+    """Columns to copy next to predictions."""
+
+    @property
+    def is_named(self) -> bool:
+        return bool(self.numbers or self.categories)
+
+    def wanted(self) -> dict[str, bool]:
+        """Each column to read, and whether all of its uses are as a plain number."""
+        label = self.label
+        as_text = [*self.categories, *self.dates, *self.keep, self.vector, self.order]
+        as_text += [label.column] if label and label.is_text else []
+        as_number = [*self.numbers, self.weight, label.column if label else None]
+        wanted = {name: True for name in as_number} | {name: False for name in as_text}
+        return {name: is_number for name, is_number in wanted.items() if name is not None}
+
+
+@plain("coded")
+@dataclass(frozen=True)
+class Coded:
+    """A column of few distinct values. Code -1 is a missing value."""
+
+    codes: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of_numbers(cls, numbers: np.ndarray) -> "Coded":
+        values = np.unique(numbers)
+        codes = np.searchsorted(values, numbers).astype(np.int32)
+        if len(values) and np.isnan(values[-1]):
+            return cls(np.where(np.isnan(numbers), np.int32(-1), codes), values[:-1])
+        return cls(codes, values)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Coded":
+        return Coded(self.codes[rows], self.values)
+
+    def totals(self, weight: np.ndarray | None = None) -> np.ndarray:
+        """The count or weight of each value, and last that of the missing ones."""
+        return np.roll(np.bincount(self.codes + 1, weight, len(self.values) + 1), -1)
+
+
+@plain("rows")
+@dataclass(frozen=True)
+class Rows:
+    numbers: Matrix
+    """NaN where a value is missing."""
+    categories: list[Coded] = field(default_factory=list)
+    label: np.ndarray | Coded | None = None
+    weight: np.ndarray | None = None
+    order: np.ndarray | None = None
+    kept: dict[str, np.ndarray] = field(default_factory=dict)
+    position: np.ndarray | None = None
+    indexed: bool = False
+    """Whether the columns are a LIBSVM file's own indices, whose base is not yet settled."""
+
+    def __len__(self) -> int:
+        return int(self.numbers.shape[0])
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Rows":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            return self
+
+        def some(column: Any) -> Any:
+            return None if column is None else column[rows]
+
+        return dataclasses.replace(
+            self,
+            numbers=self.numbers[rows],
+            categories=[column[rows] for column in self.categories],
+            kept={name: column[rows] for name, column in self.kept.items()},
+            **{name: some(getattr(self, name)) for name in ("label", "weight", "order", "position")},
+        )
+
+    def labelled(self) -> "Rows":
+        """The rows that training can use: those with a label, if there is a label column."""
+        if self.label is None:
+            return self
+        return self[self.label.codes >= 0 if isinstance(self.label, Coded) else ~np.isnan(self.label)]
+
+
+class Piece(Protocol):
+    """A small description of consecutive rows, which any worker can read."""
+
+    @property
+    def size(self) -> int:
+        """Roughly the bytes of its rows."""
+
+    @property
+    def key(self) -> str | None:
+        """What identifies its content, or None if the rows are in memory already."""
+
+    def read(self, schema: Schema) -> Iterator[Rows]:
+        """The rows, in chunks of bounded size."""
+
+
+def as_label(numbers: np.ndarray, label: Label) -> np.ndarray | Coded:
+    if label.above is not None:
+        numbers = np.where(np.isnan(numbers), np.nan, numbers > label.above)
+    return Coded.of_numbers(numbers) if label.is_class else numbers
+
+
+def canonical(value: object) -> str:
+    """One spelling for a category or class, whichever file format or number type it came in."""
+    text = str(value).strip()
+    whole, point, zeros = text.partition(".")
+    if point and whole.lstrip("-").isdigit() and not zeros.strip("0"):
+        return whole
+    return text.lower() if text.lower() in ("true", "false") else text

@@ -1,0 +1,78 @@
+"""A shard: the description of some rows, which a mapper iterates as blocks."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mapfit.core.block import Block, join
+from mapfit.core.folds import Fold
+from mapfit.data.cache import cached
+from mapfit.data.encoding import Encoding
+from mapfit.data.rows import Piece, Rows, Schema
+
+
+@dataclass(frozen=True)
+class Side:
+    """One side of a hold-out. Test rows are those in a fold, or else those ordered after a cut."""
+
+    is_test: bool
+    fold: Fold | None = None
+    cut: float = np.inf
+
+    def of(self, rows: Rows) -> Rows:
+        assert rows.position is not None
+        held = self.fold.holds(rows.position) if self.fold else np.asarray(rows.order) > self.cut
+        return rows[held == self.is_test]
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    pieces: tuple[Piece, ...]
+    schema: Schema
+    first: int = 0
+    """The position of its first row in the whole input."""
+    side: Side | None = None
+    encoding: Encoding | None = None
+    key: str | None = None
+    """Under what to cache its blocks. None if the rows need no encoding, and so no copy."""
+
+    def __iter__(self) -> Iterator[Block]:
+        """The labelled rows, encoded. No block is empty, but a shard may be."""
+        return iter(cached(self.key, self._encode) if self.key else self._encode())
+
+    def tiles(self) -> Iterator[Block]:
+        return (tile for block in self for tile in block.tiles())
+
+    def whole(self) -> Block | None:
+        blocks = list(self)
+        return join(blocks) if blocks else None
+
+    def rows(self) -> Iterator[Rows]:
+        """All its rows on this side of the hold-out, labelled or not, as they were read."""
+        at = self.first
+        for piece in self.pieces:
+            read = functools.partial(piece.read, self.schema)
+            for chunk in cached(f"{piece.key}{self.schema}", read) if piece.key else read():
+                rows = dataclasses.replace(chunk, position=np.arange(at, at + len(chunk)))
+                at += len(chunk)
+                rows = self.side.of(rows) if self.side else rows
+                if len(rows):
+                    yield rows
+
+    def _encode(self) -> Iterator[Block]:
+        assert self.encoding is not None
+        for rows in self.rows():
+            if len(labelled := rows.labelled()):
+                yield self.encoding.block(labelled, verbatim=self.key is None)
+
+
+def group(pieces: Sequence[Piece], count: int, schema: Schema) -> list[Shard]:
+    """`count` shards of consecutive pieces, as even in size as they can be."""
+    sizes = np.array([piece.size for piece in pieces]) + 1.0
+    owners = ((np.cumsum(sizes) - sizes / 2) * count / sizes.sum()).astype(int)
+    starts = np.searchsorted(owners, np.arange(count + 1))
+    return [Shard(i, tuple(pieces[starts[i] : starts[i + 1]]), schema) for i in range(count)]

@@ -1,0 +1,214 @@
+"""What the cells of a table mean: numbers, dates, categories and missing values."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapfit.core.errors import quote
+from mapfit.data.rows import Coded
+
+MISSING = [
+    "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NAN", "NaT", "NULL", "null",
+    "\\N", "?", "__HIVE_DEFAULT_PARTITION__",
+]  # fmt: skip
+MISSING_NUMBER = [*MISSING, "na", "n.a.", "None", "none", "Null", "-", "--", "."]
+"""Among words, these could be a category of their own."""
+
+NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+NUMBER_LIKE = re.compile(
+    r"(?i)[-+−(]?[$€£¥]?\s?[-+−]?(\d[\d.,'’_\s]*|[.,]\d+|inf(inity)?)(e[-+]?\d+)?\s?[$€£¥%)-]?|true|false"
+)
+DATE_LIKE = re.compile(
+    r"(?i)(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})"
+    r"([T ]\s*\d\d?:\d\d.*)?"
+)
+_DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%d-%b-%y"]
+_DAYS += ["%d.%m.%Y", "%d.%m.%y"]
+_DAYS += [mark.join(parts) for mark in "/-" for year in ("%Y", "%y") for parts in (("%d", "%m", year), ("%m", "%d", year))]
+_TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+_EARLIEST = -30_000_000_000
+"""A date before the year 1019 is a two-digit year that was read as four digits."""
+
+
+class BadValue(Exception):
+    """Its arguments are the row, and what is wrong with the value there."""
+
+
+@dataclass(frozen=True)
+class Notation:
+    decimal: str | None = "."
+    """None while every number seen could be read either way, as 1,234 can."""
+    days: tuple[str, ...] = tuple(_DAYS)
+    """The spellings of a date that the file's first rows allow."""
+
+    @classmethod
+    def of(cls, cells: Iterable[str], delimiter: str = ",", decimal: str | None = None) -> "Notation":
+        """The notation that a sample of cells shows."""
+        distinct = {cell.strip() for cell in cells}
+        dates = [cell for cell in distinct if DATE_LIKE.fullmatch(cell)]
+        days = tuple(day for day in _DAYS if not _is_contradicted(day, dates))
+        if decimal is None:
+            marked = [c for c in distinct.difference(dates) if ("," in c or "." in c) and NUMBER_LIKE.fullmatch(c)]
+            points, commas = (sum(_proves(cell, mark) for cell in marked) for mark in ".,")
+            if points or commas:
+                decimal = "," if commas > points else "."
+            elif not marked or (delimiter != ";" and not any("," in cell for cell in marked)):
+                decimal = "."
+        return cls(decimal, days)
+
+
+def _grouped(decimal: str) -> str:
+    """A pattern for numbers with thousands separators."""
+    group = "." if decimal == "," else ","
+    marks = f"{group}'\u2019 \u00a0\u202f"
+    return rf"^[-+]?[1-9]\d{{0,2}}([{marks}]\d{{3}})+([{decimal}]\d*)?$"
+
+
+def _proves(cell: str, mark: str) -> bool:
+    """Whether a number makes sense only with this decimal mark."""
+    other = "." if mark == "," else ","
+    if re.match(_grouped(other), cell):
+        return False
+    plain = other not in cell and cell.count(mark) == 1
+    return plain or (bool(re.match(_grouped(mark), cell)) and (mark in cell or cell.count(other) > 1))
+
+
+def _is_contradicted(day: str, dates: list[str]) -> bool:
+    """Whether some date puts a number above 12 where this spelling has the month."""
+    if not day.startswith(("%d/", "%m/", "%d-%m", "%m-")):
+        return False
+    parts = (re.match(r"(\d\d?)[-/](\d\d?)[-/]", date) for date in dates)
+    return any(int(part[1 if day.startswith("%m") else 2]) > 12 for part in parts if part)
+
+
+def kind_of(cells: Iterable[str]) -> str | None:
+    """What most of a column's cells are: "number", "flag", "date" or "category". None if all are missing."""
+    present = [text for cell in cells if (text := cell.strip()) not in MISSING_NUMBER]
+    if not present:
+        return None
+    if all(cell.lower() in ("true", "false") for cell in present):
+        return "flag"
+    if 2 * sum(bool(DATE_LIKE.fullmatch(cell)) for cell in present) > len(present):
+        return "date"
+    is_numeric = 2 * sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in present) > len(present)
+    return "number" if is_numeric else "category"
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
+
+
+def _present(column: pa.Array, missing: list[str]) -> pa.Array:
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.is_in(text, pa.array(missing)), None, text)
+
+
+def numbers(column: pa.Array | pa.ChunkedArray, notation: Notation, is_date: bool = False) -> np.ndarray:
+    """Float64 values, NaN where missing. Dates become seconds since 1970. Infinity is let through."""
+    column = whole(column)
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    kind = column.type
+    if is_text(kind):
+        text = _present(column, MISSING_NUMBER)
+        return _dates(text, notation) if is_date else _parse(text, notation.decimal)
+    if pa.types.is_date(kind):
+        return _seconds(column.cast(pa.timestamp("ms")))
+    if pa.types.is_temporal(kind):
+        return _seconds(column)
+    try:
+        return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    except pa.ArrowException:
+        raise BadValue(0, f"its values are of type {kind}, not numbers") from None
+
+
+def _seconds(column: pa.Array) -> np.ndarray:
+    ticks = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
+    unit = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+    return np.asarray(ticks.to_numpy(zero_copy_only=False) / unit)
+
+
+def _parse(original: pa.Array, decimal: str | None) -> np.ndarray:
+    text = pc.replace_substring(original, "−", "-")
+    if decimal:
+        bare = pc.replace_substring_regex(text, rf"[^-+\d{decimal}]", "")
+        is_grouped = pc.match_substring_regex(text, _grouped(decimal))
+        # With a decimal comma, any other point makes the number unreadable, and not ten times larger.
+        text = pc.if_else(is_grouped, bare, pc.replace_substring(text, "." if decimal == "," else ",", "!"))
+        text = pc.replace_substring(text, ",", ".")
+    for word, digit in (("true", "1"), ("false", "0")):
+        text = pc.if_else(pc.equal(pc.utf8_lower(text), word), digit, text)
+    is_number = pc.match_substring_regex(text, NUMBER if decimal else r"^[-+]?\d+$")
+    if (row := pc.index(is_number, False).as_py()) >= 0:
+        cell = original[row].as_py()
+        if re.fullmatch(r"[-+]?[\d.,]+", cell):
+            problem = "could be read in two ways" if decimal is None else f"does not fit the decimal mark {decimal!r}"
+            raise BadValue(row, f"{quote(cell)} {problem}. Give the mark with --decimal")
+        raise BadValue(
+            row,
+            f"{quote(cell)} is not a finite number. Correct it, or name the column in"
+            " --categorical or --ignore",
+        )
+    return np.asarray(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+
+def _dates(text: pa.Array, notation: Notation) -> np.ndarray:
+    for zone in (None, "UTC"):
+        try:
+            return _seconds(text.cast(pa.timestamp("us", zone)))
+        except pa.ArrowInvalid:
+            continue
+    coded = text.dictionary_encode()
+    spelt = coded.dictionary
+    seconds, unclear = np.full(len(spelt), np.nan), np.zeros(len(spelt), bool)
+    day_numbers = pc.extract_regex(spelt, r"(?P<a>\d+)\D+(?P<b>\d+)\D*(?P<c>\d*)")
+    for day, time in itertools.product(notation.days, _TIMES):
+        parsed = pc.strptime(spelt, day + time, "s", error_is_null=True)
+        if parsed.null_count == len(parsed):
+            continue
+        # strptime rolls 30 February over into March, so the day must be among those written.
+        written = [pc.utf8_ltrim(day_numbers.field(part), "0") for part in "abc"]
+        is_real = np.any([pc.equal(part, pc.day(parsed).cast(pa.string())).fill_null(False) for part in written], axis=0)
+        reading = _seconds(parsed)
+        is_read = is_real & (reading > _EARLIEST)
+        unclear |= is_read & (np.abs(reading - seconds) > 0)
+        seconds = np.where(is_read, reading, seconds)
+    for bad, cause in ((np.isnan(seconds), "is not a date"), (unclear, "has day and month in an unknown order")):
+        if bad.any():
+            cell = spelt[int(bad.argmax())]
+            raise BadValue(
+                pc.index(text, cell).as_py(),
+                f"{quote(cell.as_py())} {cause}. Write dates as 2024-01-31, or name the column in"
+                " --categorical or --ignore",
+            )
+    return np.asarray(np.append(seconds, np.nan)[coded.indices.fill_null(-1).to_numpy()])
+
+
+def coded(column: pa.Array | pa.ChunkedArray) -> Coded:
+    """A column as categories: trimmed text, or the numbers and flags that a typed file holds."""
+    column = whole(column)
+    if not pa.types.is_dictionary(column.type):
+        try:
+            column = (column.cast(pa.string()) if pa.types.is_null(column.type) else column).dictionary_encode()
+        except pa.ArrowException:
+            raise BadValue(0, f"its values are of type {column.type}, not categories") from None
+    values = column.dictionary
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    elif not (pa.types.is_boolean(values.type) or pa.types.is_integer(values.type)):
+        values = _present(values, MISSING)
+    merged = values.dictionary_encode()
+    recode = np.append(merged.indices.fill_null(-1).to_numpy(), -1).astype(np.int32)
+    codes = recode[column.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
+    return Coded(codes, merged.dictionary.to_numpy(zero_copy_only=False))

@@ -1,0 +1,130 @@
+"""The cascade (Graf, Cosatto, Bottou, Durdanovic and Vapnik, 2004), as a state that asks for rounds.
+
+Each shard trains on its own rows and sends its support vectors. The driver solves their union,
+and sends that model to all shards, which answer with the rows that violate it. When none does, the
+model is the optimum over all rows, however they were split.
+
+In Harp's scheme, every shard instead retrains on its rows plus all gathered support vectors, until
+that set stops changing. That certifies nothing, so a last round measures the gap.
+"""
+
+import dataclasses
+import functools
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mapfit.core.block import Block, join
+from mapfit.core.plain import plain
+from mapfit.core.rounds import Round
+from mapfit.mappers import svm
+from mapfit.reducers import add
+from mapfit.reducers.selections import Extremes, Lowest, Union
+from mapfit.solvers.svm.pairs import Machines, Trainer
+
+log = logging.getLogger("mapfit")
+
+FEWEST_VIOLATORS = 4_096
+"""A round may send as many violators as the driver holds rows, and never has to send fewer than this."""
+
+
+@plain("cascade")
+@dataclass
+class Cascade:
+    trainer: Trainer
+    scheme: str
+    max_rounds: int
+    stage: str
+    """Starts at "gather" (one solve of all rows), "lend" or "train"; goes on to "check" and "done"."""
+    pool: Block | None = None
+    """The rows that the driver holds."""
+    machines: Machines | None = None
+    solves: int = 0
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def progress(self) -> str:
+        held = 0 if self.machines is None else int(self.machines.is_support.sum())
+        return {
+            "gather": "gathering the rows",
+            "lend": "lending each shard rows of every class",
+            "train": "training each shard",
+        }.get(self.stage, f"checking rows against {held:,} support vectors")
+
+    def ask(self) -> Round[Any] | None:
+        match self.stage:
+            case "gather":
+                return Round(functools.partial(svm.everything, self.trainer), add)
+            case "lend":
+                return Round(functools.partial(svm.lend, self.trainer), add)
+            case "train":
+                return Round(functools.partial(svm.support_vectors, self.trainer, self.pool), add)
+            case "check":
+                return Round(self._check(), add)
+        return None
+
+    def tell(self, result: Any) -> None:
+        match self.stage:
+            case "gather":
+                self._solve(join(result.rows), None)
+                self._record()
+                self.stage = "done"
+            case "lend":
+                self.pool, self.stage = result.rows, "train"
+            case "train":
+                self._gathered(result)
+            case "check":
+                self._checked(*result or (None, None))
+
+    def _gathered(self, union: Union) -> None:
+        rows, alpha = join(union.rows), np.concatenate(union.alphas)
+        if self.scheme == "harp":
+            is_stable = self.pool is not None and np.array_equal(rows.position, self.pool.position)
+            self.history.append({"support_vectors": len(rows), "rows": len(rows), "gap": None})
+            self.pool = rows
+            if not is_stable and len(self.history) < self.max_rounds:
+                return
+        self._solve(rows, alpha)
+        self.stage = "check"
+
+    def _solve(self, rows: Block, start: np.ndarray | None) -> None:
+        log.info("solving for %s rows", f"{len(rows):,}")
+        self.pool, self.machines = rows, self.trainer.train(rows, start)
+        self.solves += 1
+
+    def _check(self) -> svm.Check:
+        assert self.pool is not None and self.machines is not None
+        machines, is_support = self.machines, self.machines.is_support
+        with np.errstate(invalid="ignore"):
+            middle = (machines.highest + machines.lowest) / 2
+        # If the driver lacks one class of a pair, any row of that class is news.
+        level = np.where(np.isfinite(middle), middle, np.nan_to_num(machines.bias))
+        limit = max(FEWEST_VIOLATORS, len(self.pool)) // min(len(self.trainer.C), 8)
+        limit *= self.scheme != "harp"
+        return svm.Check(self.trainer, self.pool[is_support], machines.alpha[is_support], level, self.pool.position, limit)
+
+    def _checked(self, outside: Extremes | None, violators: Lowest | None) -> None:
+        assert self.pool is not None and self.machines is not None
+        own = self.machines
+        every = add(Extremes(own.highest, own.lowest), outside)
+        gaps = every.highest - every.lowest
+        # With no free multiplier the bias may lie anywhere between the extremes, so take the middle.
+        is_open = np.isfinite(gaps) & (own.highest < own.lowest)
+        with np.errstate(invalid="ignore"):
+            bias = np.where(is_open, (every.highest + every.lowest) / 2, own.bias)
+        self.machines = dataclasses.replace(own, bias=bias, highest=every.highest, lowest=every.lowest)
+        self._record()
+        is_stable = (gaps <= np.maximum(self.trainer.tol, own.highest - own.lowest)).all()
+        if is_stable or violators is None or not len(violators.rows) or self.solves >= self.max_rounds:
+            self.stage = "done"
+        else:
+            start = np.pad(own.alpha, ((0, len(violators.rows)), (0, 0)))
+            self._solve(join([self.pool, violators.rows]), start)
+
+    def _record(self) -> None:
+        assert self.pool is not None and self.machines is not None
+        support, gap = int(self.machines.is_support.sum()), self.machines.gap
+        self.history.append({"support_vectors": support, "rows": len(self.pool), "gap": gap})
+        log.info("%s support vectors, gap %.3g", f"{support:,}", gap)

@@ -1,0 +1,129 @@
+"""A job: surveyed and encoded shards on an engine, and the one loop that drives every solver."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from mapfit.core import plain
+from mapfit.core.errors import InputError
+from mapfit.core.rounds import Round, Solver, together
+from mapfit.data.dataset import Dataset, Task
+from mapfit.data.shard import Shard
+from mapfit.engines import EngineLike, Session, session
+from mapfit.learners import checkpoint, inputs, sharding
+from mapfit.learners.profile import profile
+from mapfit.mappers.survey import survey
+from mapfit.reducers import add
+
+P = TypeVar("P")
+S = TypeVar("S", bound=Solver)
+
+log = logging.getLogger("mapfit")
+
+
+class Job:
+    """Made by `job`. Its first round has surveyed the data and fixed the encoding."""
+
+    def __init__(
+        self, session: Session, data: Dataset, task: Task | None, n_shards: int | None, table_scale: str
+    ) -> None:
+        if n_shards is not None and n_shards < 1:
+            raise InputError(f"the number of shards must be at least 1, not {n_shards}")
+        self.session, self._data = session, data
+        self._first_round = len(session.rounds)
+        sources = data.open()
+        schema = data.schema(sources, task)
+        shards = sharding.make_shards(session, sources, schema, n_shards, data.holdout)
+        found = session.run(Round(survey, add), shards, "surveying the data")
+        assert found is not None
+        if not data.holdout:
+            shards = sharding.positioned(shards, (found.rows[shard.index] for shard in shards))
+
+        self.scale = data.scale or (table_scale if schema.is_named and not data.memory else "none")
+        name = ", ".join(data.locations) or "X"
+        self.profile = profile(found, schema, name, self.scale, data.declared(sources))
+        self.encoding = encoding = self.profile.encoding
+        is_verbatim = (
+            not (data.holdout or self.profile.unlabelled or self.profile.imputed or encoding.categories)
+            and encoding.scale is None
+            and encoding.index_base is None
+            and encoding.is_sparse == bool(found.sparse_chunks)
+        )
+        token = os.urandom(8).hex()
+        self.shards: list[Shard] = [
+            dataclasses.replace(shard, encoding=encoding, key=None if is_verbatim else f"{token}/{shard.index}")
+            for shard in shards
+        ]
+        self._identity = "" if data.memory else repr(sources)
+
+    @property
+    def is_weighted(self) -> bool:
+        memory = self._data.memory
+        return bool(self._data.weight) or (memory is not None and memory.rows.weight is not None)
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds this job has run, the survey included."""
+        return len(self.session.rounds) - self._first_round
+
+    def run(self, mapper: Callable[[Shard], P | None], reducer: Callable[[P, P], P] = add, name: str = "summing") -> P:
+        """One round: map every shard, and merge the partials."""
+        result = self.session.run(Round(mapper, reducer), self.shards, name)
+        return result  # type: ignore[return-value]  # None only if every mapper gave None.
+
+    def drive(self, solvers: Sequence[S], plan: Callable[[list[Any]], Round[list[Any]]] = together) -> list[S]:
+        """Advance all the solvers, in shared rounds, until none asks for more. Returns their states.
+
+        `plan` makes one round of their requests. By default each request is itself a `Round`.
+        Solvers that are `plain` state are saved between rounds, and resumed by the same job.
+        """
+        saved = self._checkpoint(solvers)
+        if saved and (state := saved.load()):
+            solvers, done = state
+            self._first_round = len(self.session.rounds) - done
+            log.warning("resuming from a checkpoint after round %d", done)
+        while asking := [(solver, ask) for solver in solvers if (ask := solver.ask()) is not None]:
+            name = getattr(solvers[0], "progress", "summing") if len(solvers) == 1 else f"{len(asking)} fits"
+            results = self.session.run(plan([ask for _, ask in asking]), self.shards, name)
+            for (solver, _), result in zip(asking, results or (), strict=True):
+                solver.tell(result)
+            if saved:
+                saved.offer([solvers, self.rounds])
+        if saved:
+            saved.remove()
+        return list(solvers)
+
+    def _checkpoint(self, solvers: Sequence[Solver]) -> checkpoint.Checkpoint | None:
+        data = self._data
+        try:
+            start = plain.dumps([solvers, self.encoding, self._identity, repr(data.holdout), len(self.shards)])
+        except TypeError:
+            return None
+        return checkpoint.Checkpoint(self.session, start, lambda: checkpoint.digest(data.memory))
+
+
+@contextmanager
+def job(
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    task: Task | None = None,
+    engine: EngineLike = None,
+    n_shards: int | None = None,
+    table_scale: str = "none",
+) -> Iterator[Job]:
+    """Prepare a data set, arrays or a data frame for rounds of your own. See docs/own-learner.md.
+
+    With `task="classify"`, a block's y holds class numbers. `table_scale` applies to a table's
+    numbers when the data set names no scaling.
+    """
+    with session(engine) as live:
+        data, classes = inputs.as_dataset(live, X, y, sample_weight, task)
+        prepared = Job(live, data, task, n_shards, table_scale)
+        if classes is not None:  # The shards know an array's classes by number alone.
+            prepared.encoding = dataclasses.replace(prepared.encoding, classes=classes)
+        yield prepared

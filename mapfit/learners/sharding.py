@@ -1,0 +1,110 @@
+"""From sources to shards: staging what cannot be cut, and drawing the hold-out."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+
+from mapfit.core.errors import InputError, quote
+from mapfit.core.folds import Fold
+from mapfit.core.rounds import Round
+from mapfit.core.threads import spread
+from mapfit.data import delimited
+from mapfit.data.dataset import Holdout
+from mapfit.data.rows import Piece, Schema
+from mapfit.data.shard import Shard, Side, group
+from mapfit.data.sources import TEXT_BYTES, ColumnarSource, Source, StagedPiece, TextSource
+from mapfit.engines import Session
+from mapfit.mappers import staging, survey
+from mapfit.reducers import add, concatenate
+
+SMALL_BYTES = 1 << 20
+"""Less than this is not worth a task of its own."""
+SHARD_BYTES = 1 << 28
+PIECE_BYTES = 1 << 26
+
+
+def default_count(size: int, slots: int) -> int:
+    """One shard a slot, fewer for little data, and more, in whole waves, for much."""
+    if size < slots * SMALL_BYTES:
+        return max(1, size // SMALL_BYTES)
+    return slots << (-(-size // (slots * SHARD_BYTES)) - 1).bit_length()
+
+
+def make_shards(
+    session: Session, sources: list[Source], schema: Schema, count: int | None, holdout: Holdout | None
+) -> list[Shard]:
+    """Shards of raw rows. They know their positions only if there is a hold-out."""
+    for source in sources:
+        if isinstance(source, TextSource | ColumnarSource):
+            session.workers.check_reach(source.file.uri)
+    total = sum(source.size for source in sources)
+    wanted = count or default_count(total, session.workers.slots)
+    size = max(1, min(-(-total // wanted), PIECE_BYTES))
+    sources = _inflate(session, sources, min(size, TEXT_BYTES) if count or len(sources) < wanted else TEXT_BYTES)
+    size = max(1, min(-(-sum(source.size for source in sources) // wanted), PIECE_BYTES))
+    cuts = [source.cut(size, finely=False) for source in sources]
+    if sum(map(len, cuts)) < (count or min(wanted, session.workers.slots)):
+        size = -(-total // (count or min(wanted, session.workers.slots)))
+        cuts = [source.cut(size, finely=True) for source in sources]
+    pieces = _align(session, [list(cut) for cut in cuts])
+    if not session.workers.in_process and pieces[0].key is None:
+        folder = session.folder()
+        pieces = spread(lambda i: StagedPiece.of(pieces[i], schema, f"{folder}/{i}"), range(len(pieces)))
+    shards = group(pieces, count or min(wanted, len(pieces)), schema)
+    return _one_side(session, shards, holdout) if holdout else shards
+
+
+def positioned(shards: list[Shard], counts: Iterable[int]) -> list[Shard]:
+    firsts = itertools.accumulate(counts, initial=0)
+    return [dataclasses.replace(shard, first=first) for shard, first in zip(shards, firsts, strict=False)]
+
+
+def _inflate(session: Session, sources: list[Source], size: int) -> list[Source]:
+    """Decompress, once, each file that is too large to be one piece."""
+    large = [s.file for s in sources if isinstance(s, TextSource) and s.file.codec and s.size > size]
+    if missing := [file for file in dict.fromkeys(large) if file not in session.staged]:
+        folder = session.folder()
+        tasks = [(file, f"{folder}/{number}") for number, file in enumerate(missing)]
+        copies = session.run(Round(staging.inflate, concatenate), tasks, "decompressing") or []
+        for file, copy in zip(missing, copies, strict=True):
+            session.staged[file] = dataclasses.replace(copy, partition=file.partition)
+
+    def inflated(source: Source) -> Source:
+        if isinstance(source, TextSource) and (copy := session.staged.get(source.file)):
+            return dataclasses.replace(source, file=copy, size=copy.size)
+        return source
+
+    return [inflated(source) for source in sources]
+
+
+def _align(session: Session, cuts: list[list[Piece]]) -> list[Piece]:
+    """All the pieces, with no cut inside a quoted field."""
+    quoted = {
+        number: delimited_pieces
+        for number, cut in enumerate(cuts)
+        if len(delimited_pieces := [p for p in cut if isinstance(p, delimited.DelimitedPiece) and p.header.dialect.quote]) > 1
+    }
+    if unseen := [piece for cut in quoted.values() for piece in cut if piece not in session.staged]:
+        quotings = session.run(Round(staging.quoting, concatenate), unseen, "finding records") or []
+        session.staged.update(zip(unseen, quotings, strict=True))
+    for number, cut in quoted.items():
+        cuts[number] = list(delimited.align(cut, [session.staged[piece] for piece in cut]))
+    return [piece for cut in cuts for piece in cut]
+
+
+def _one_side(session: Session, shards: list[Shard], holdout: Holdout) -> list[Shard]:
+    counts = session.run(Round(survey.count_rows, concatenate), shards, "counting rows")
+    shards = positioned(shards, counts or [])
+    if holdout.by is None:
+        side = Side(holdout.is_test, fold=Fold(0.0, holdout.fraction, holdout.seed))
+    else:
+        sample = session.run(Round(survey.sample_order, add), shards, "finding the latest rows")
+        values, counts = np.unique(sample.values if sample else [], return_counts=True)
+        if len(values) < 2:
+            raise InputError(f"--split-by needs at least two different values in {quote(holdout.by)}")
+        # Rows with equal values stay on one side, so take the cut that comes nearest.
+        later = 1 - np.cumsum(counts)[:-1] / np.sum(counts)
+        side = Side(holdout.is_test, cut=float(values[np.abs(later - holdout.fraction).argmin()]))
+    return [dataclasses.replace(shard, side=side) for shard in shards]

@@ -1,0 +1,44 @@
+"""Shuffling a data set into Arrow files, which later jobs read without parsing."""
+
+import functools
+
+from mapfit.core import files
+from mapfit.core.errors import InputError
+from mapfit.core.files import PathLike
+from mapfit.core.rounds import Round
+from mapfit.data.dataset import Dataset
+from mapfit.data.files import INCOMPLETE
+from mapfit.engines import Session
+from mapfit.learners import sharding
+from mapfit.mappers import shuffle, survey
+from mapfit.reducers import add, concatenate
+
+
+def write_shuffled(session: Session, data: Dataset, output: PathLike, count: int | None, seed: int) -> tuple[int, int]:
+    """Returns the rows and the files written. The order depends only on the input and the seed."""
+    target = files.absolute(output)
+    session.workers.check_reach(target)
+    filesystem, path = files.locate(target)
+    if filesystem.exists(path) and (not filesystem.isdir(path) or filesystem.ls(path)):
+        raise InputError(f"{output}: this is not an empty folder, and nothing is overwritten")
+    sources = data.open()
+    schema = data.schema_of_everything(sources)
+    shards = sharding.make_shards(session, sources, schema, None, None)
+    shards = sharding.positioned(shards, session.run(Round(survey.count_rows, concatenate), shards, "counting rows") or [])
+    count = count or len(shards)
+    scatter = functools.partial(shuffle.scatter, count, seed, session.folder())
+    buckets: dict[int, list[str]] = {}
+    for bucket, uri in session.run(Round(scatter, concatenate), shards, "scattering") or []:
+        buckets.setdefault(bucket, []).append(uri)
+    if not buckets:
+        raise InputError(f"{', '.join(data.locations)}: there are no rows")
+
+    if files.scheme(target) != "s3":
+        filesystem.makedirs(path, exist_ok=True)
+    files.write(f"{target}/{INCOMPLETE}", b"")
+    tasks = [(buckets[bucket], f"{target}/part-{bucket:05}.arrow") for bucket in sorted(buckets)]
+    flags = {name for name, kind in sources[0].columns if kind == "flag"}
+    gather = functools.partial(shuffle.gather, set(schema.categories) - flags)
+    rows = session.run(Round(gather, add), tasks, "writing shards")
+    filesystem.rm_file(f"{path}/{INCOMPLETE}")
+    return rows or 0, len(tasks)

@@ -1,0 +1,98 @@
+"""The first round: everything about the data that no shard can decide alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from mapfit.core.folds import lots
+from mapfit.core.limits import MAX_CATEGORIES, MAX_CLASSES
+from mapfit.core.rounds import fold
+from mapfit.data.encoding import MISSING
+from mapfit.data.rows import Coded, Rows, canonical
+from mapfit.data.shard import Shard
+from mapfit.reducers import add
+from mapfit.reducers.moments import Moments
+from mapfit.reducers.selections import Sample
+from mapfit.reducers.tally import Tally
+
+ORDER_SAMPLE = 100_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Of the labelled rows. Each part is None if there are none, or if it does not apply."""
+
+    rows: dict[int, int]
+    """All the rows of each shard, labelled or not."""
+    shard_classes: dict[int, int] | None = None
+    """How many classes each shard holds."""
+    numbers: Moments | None = None
+    widths: Tally | None = None
+    """The lengths of vectors, which must agree."""
+    zero_indices: int = 0
+    """Chunks of LIBSVM text that use index 0."""
+    categories: list[Tally] | None = None
+    classes: Tally | None = None
+    """Each class's rows and weight."""
+    weight: float = 0.0
+    weighted_target: float = 0.0
+    target: Moments | None = None
+    sparse_chunks: int = 0
+
+
+def survey(shard: Shard) -> Survey:
+    total = fold(add, (_survey(shard.index, rows) for rows in shard.rows())) or Survey({shard.index: 0})
+    held = {shard.index: len(total.classes.totals) if total.classes else 0}
+    return Survey(**vars(total) | {"shard_classes": held})
+
+
+def _survey(index: int, everything: Rows) -> Survey:
+    rows, counts = everything.labelled(), {index: len(everything)}
+    if not len(rows):
+        return Survey(counts)
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+    label, classes = rows.label, None
+    if isinstance(label, Coded):
+        totals = zip(label.values.tolist(), label.totals(), label.totals(weight), strict=False)
+        classes = Tally(MAX_CLASSES, {value: (int(count), mass) for value, count, mass in totals if count})
+    return Survey(
+        counts,
+        numbers=Moments.of(rows.numbers),
+        widths=None if rows.indexed else Tally(1, {rows.numbers.shape[1]: 1}),
+        zero_indices=int(rows.indexed and rows.numbers.indices.min(initial=1) == 0),
+        categories=[_tally(column) for column in rows.categories],
+        classes=classes,
+        weight=float(weight.sum()),
+        weighted_target=float(weight @ label) if isinstance(label, np.ndarray) else 0.0,
+        target=Moments.of(label[:, None]) if isinstance(label, np.ndarray) else None,
+        sparse_chunks=int(sparse.issparse(rows.numbers)),
+    )
+
+
+def _tally(column: Coded) -> Tally:
+    counts: dict[str, int] = {}
+    for value, count in zip((*column.values, MISSING), column.totals().tolist(), strict=True):
+        if count:
+            name = canonical(value)
+            counts[name] = counts.get(name, 0) + count
+    return Tally(MAX_CATEGORIES, counts)
+
+
+def count_rows(shard: Shard) -> list[int]:
+    return [sum(map(len, shard.rows()))]
+
+
+def uses_index_zero(shard: Shard) -> int:
+    return sum(rows.numbers.indices.min(initial=1) == 0 for rows in shard.rows())
+
+
+def sample_order(shard: Shard) -> Sample | None:
+    """A sample of the column that a hold-out is split by."""
+
+    def sample(rows: Rows) -> Sample:
+        assert rows.order is not None and rows.position is not None
+        present = ~np.isnan(rows.order)
+        return Sample.of(ORDER_SAMPLE, rows.order[present], lots(rows.position[present], 0))
+
+    return fold(add, (sample(rows.labelled()) for rows in shard.rows()))

@@ -1,0 +1,93 @@
+"""Scores of predicted classes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+EXACT_SCORES = 1 << 18
+"""AUC is exact up to this many distinct scores."""
+
+
+@dataclass(frozen=True)
+class Confusion:
+    counts: np.ndarray
+    """Weight by true and predicted class. The last row is for labels that training never saw."""
+    log_loss: float | None
+
+    @classmethod
+    def of(
+        cls, y: np.ndarray, predicted: np.ndarray, weight: np.ndarray, classes: int, chances: np.ndarray | None
+    ) -> "Confusion":
+        cells = y % (classes + 1) * classes + predicted
+        counts = np.bincount(cells, weight, (classes + 1) * classes).reshape(-1, classes)
+        if chances is None:
+            return cls(counts, None)
+        own = np.where(y >= 0, chances[np.arange(len(y)), y], 0)
+        return cls(counts, -weight @ np.log(np.maximum(own, np.finfo(float).eps)))
+
+    def report(self, guess: int) -> dict[str, Any]:
+        """Precision, recall and F1 are the second class's if there are two, or else macro averages."""
+        total, right = self.counts.sum(), self.counts.diagonal()
+        actual, predicted = self.counts.sum(axis=1), self.counts.sum(axis=0)
+        known = actual[:-1]
+        counted = slice(1, 2) if len(right) == 2 else known + predicted > 0
+
+        def mean_ratio(part: np.ndarray, whole: np.ndarray) -> float:
+            return float(np.mean((part / np.where(whole > 0, whole, 1))[counted]))
+
+        spread = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
+        scores = {
+            "accuracy": float(right.sum() / total),
+            "precision": mean_ratio(right, predicted),
+            "recall": mean_ratio(right, known),
+            "f1": mean_ratio(2 * right, known + predicted),
+            "mcc": float((right.sum() * total - known @ predicted) / np.sqrt(spread)) if spread > 0 else 0.0,
+        }
+        if self.log_loss is not None:
+            scores["log_loss"] = float(self.log_loss / total)
+        return scores | {"confusion": self.counts[:-1].tolist(), "baseline": {"accuracy": float(actual[guess] / total)}}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The weight of each of two classes at each score.
+
+    Past EXACT_SCORES, neighbouring scores share a bin: the fewest low bits are dropped that make
+    them fit. The result does not depend on the order of merging.
+    """
+
+    keys: np.ndarray
+    weights: np.ndarray
+    dropped: int = 0
+
+    @classmethod
+    def of(cls, y: np.ndarray, scores: np.ndarray, weight: np.ndarray) -> "Ranking":
+        bits = (scores + 0.0).view(np.int64)
+        keys = bits ^ ((bits >> 63) & np.iinfo(np.int64).max)  # These sort as the scores do.
+        return cls._binned(keys, np.array([weight * (y == 0), weight * (y == 1)]), 0)
+
+    @classmethod
+    def _binned(cls, keys: np.ndarray, weights: np.ndarray, dropped: int) -> "Ranking":
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        differences = (keys[1:] ^ keys[:-1]).view(np.uint64)
+        more = 0
+        if len(differences) >= EXACT_SCORES:
+            more = int(np.partition(differences, -EXACT_SCORES)[-EXACT_SCORES]).bit_length()
+        starts = np.flatnonzero(np.append(True, differences >> np.uint64(more)))
+        return cls(keys[starts] >> more, np.add.reduceat(weights[:, order], starts, axis=1), dropped + more)
+
+    def merge(self, other: "Ranking") -> "Ranking":
+        dropped = max(self.dropped, other.dropped)
+        keys = np.concatenate([part.keys >> (dropped - part.dropped) for part in (self, other)])
+        return self._binned(keys, np.hstack([self.weights, other.weights]), dropped)
+
+    def report(self) -> dict[str, Any]:
+        negative, positive = self.weights
+        pairs = negative.sum() * positive.sum()
+        if not pairs:
+            return {"auc": None}
+        tied = float(positive @ negative / pairs / 2)
+        auc = float(positive @ np.cumsum(negative) / pairs) - tied
+        return {"auc": auc, "auc_error": tied} if self.dropped else {"auc": auc}

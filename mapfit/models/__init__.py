@@ -1,0 +1,1 @@
+"""Fitted models: prediction, the file format and exports. None of it needs an engine."""

@@ -1,0 +1,76 @@
+"""Model and range files for LIBSVM's own svm-predict and svm-scale."""
+
+import numpy as np
+from scipy import sparse
+
+from mapfit.core.errors import InputError, quote
+from mapfit.models.model import Model
+from mapfit.models.predictors import Linear, SupportVectors
+from mapfit.solvers.svm.kernels import Kernel
+from mapfit.solvers.svm.pairs import signs
+
+
+def labels(model: Model) -> list[int]:
+    """LIBSVM's labels are 32-bit integers. Other classes are given by their numbers."""
+    classes = model.encoding.classes
+    if classes is None:
+        return []
+    is_whole = classes.dtype.kind in "iuf" and np.abs(classes).max() < 2**31
+    return [int(label) for label in (classes if is_whole else range(len(classes)))]
+
+
+def model_text(model: Model) -> str:
+    if categories := model.encoding.schema.categories:
+        raise InputError(
+            f"LIBSVM's tools cannot one-hot encode the column {quote(categories[0])}: export to onnx"
+        )
+    predictor, classes = model.predictor, labels(model)
+    svm = _as_svm(predictor, len(classes), model.cut) if isinstance(predictor, Linear) else predictor
+    kernel = svm.kernel
+    lines = [
+        f"svm_type {'c_svc' if classes else 'epsilon_svr'}",
+        f"kernel_type {'polynomial' if kernel.name == 'poly' else kernel.name}",
+        f"degree {kernel.degree}",
+        f"gamma {float(kernel.gamma)!r}",
+        f"coef0 {float(kernel.coef0)!r}",
+        f"nr_class {svm.n_classes}",
+        f"total_sv {len(svm.labels)}",
+        "rho " + " ".join(map(repr, (-svm.bias).tolist())),
+    ]
+    if classes:
+        counts = np.bincount(svm.labels, minlength=len(classes))
+        lines += ["label " + " ".join(map(str, classes)), "nr_sv " + " ".join(map(str, counts))]
+    lines.append("SV")
+    vectors, base = sparse.csr_matrix(svm.vectors, dtype=float), _base(model)
+    indices, values = (vectors.indices + base).tolist(), vectors.data.tolist()
+    for beta, start, stop in zip(svm.beta.tolist(), vectors.indptr, vectors.indptr[1:], strict=False):
+        pairs = (f"{indices[at]}:{values[at]!r}" for at in range(start, stop))
+        lines.append(" ".join([*map(repr, beta), *pairs]))
+    return "\n".join([*lines, ""])
+
+
+def range_text(model: Model) -> str | None:
+    """The file for `svm-scale -r`, if the model scales its input."""
+    encoding = model.encoding
+    if encoding.scale is None:
+        return None
+    if _base(model) == 0:
+        raise InputError("svm-scale drops feature 0, so this scaled model cannot be used with it: export to onnx")
+    low = np.zeros_like(encoding.scale) if encoding.offset is None else encoding.offset
+    ranges = enumerate(zip(low.tolist(), (low + encoding.scale).tolist(), strict=True), 1)
+    return "x\n0 1\n" + "".join(f"{index} {low!r} {high!r}\n" for index, (low, high) in ranges)
+
+
+def _base(model: Model) -> int:
+    return 1 if model.encoding.index_base is None else model.encoding.index_base
+
+
+def _as_svm(linear: Linear, n_classes: int, cut: float) -> SupportVectors:
+    """A linear model as a linear-kernel machine, whose support vectors are its weight vectors."""
+    weights, intercept = linear.coef.T, linear.intercept - cut
+    if n_classes == 0:
+        return SupportVectors(Kernel("linear"), weights, np.zeros(1, int), np.ones((1, 1)), intercept, np.zeros(1))
+    if n_classes == 2:
+        weights, intercept = np.vstack([0 * weights, weights]), np.append(0.0, intercept)
+    own, (a, b) = np.arange(n_classes), np.triu_indices(n_classes, 1)
+    return SupportVectors(Kernel("linear"), weights, own, signs(own, n_classes), intercept[a] - intercept[b], own)

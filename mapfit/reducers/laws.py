@@ -1,0 +1,64 @@
+"""Checks that a reducer gives one answer however the engine groups the partials."""
+
+import copy
+import dataclasses
+import itertools
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import cloudpickle
+import numpy as np
+from scipy import sparse
+
+P = TypeVar("P")
+
+
+class LawError(AssertionError):
+    """A reducer broke one of the laws of a round."""
+
+
+def check_reducer(reducer: Callable[[P, P], P], partials: Sequence[P], rtol: float = 1e-9) -> None:
+    """Raise `LawError` unless, on these sample partials, the reducer obeys the laws.
+
+    It must be associative, leave its arguments as they were, and give results that survive
+    pickling. Numbers may differ by `rtol` of their array's largest. Use at least three partials.
+    """
+    if len(partials) < 3:
+        raise ValueError("checking a reducer takes at least three sample partials")
+
+    def merged(left: P, right: P) -> P:
+        given = copy.deepcopy(left), copy.deepcopy(right)
+        result = reducer(*given)
+        if not _same(given, (left, right), 0):
+            raise LawError("the reducer changed an argument, which a retried task would use again")
+        try:
+            shipped = pickle.loads(cloudpickle.dumps(result))
+        except Exception as error:
+            raise LawError(f"a result cannot be sent between machines: {error}") from error
+        if not _same(shipped, result, 0):
+            raise LawError("a result changes when it is sent between machines")
+        return result
+
+    for i, j, k in itertools.islice(itertools.permutations(range(len(partials)), 3), 120):
+        a, b, c = partials[i], partials[j], partials[k]
+        if not _same(merged(merged(a, b), c), merged(a, merged(b, c)), rtol):
+            raise LawError(
+                f"the reducer is not associative on partials {i}, {j} and {k},"
+                " so its result would depend on the number of shards"
+            )
+
+
+def _same(a: Any, b: Any, rtol: float) -> bool:
+    if dataclasses.is_dataclass(a) or (hasattr(a, "__dict__") and type(a).__eq__ is object.__eq__):
+        names = [f.name for f in dataclasses.fields(a)] if dataclasses.is_dataclass(a) else vars(a)
+        return type(a) is type(b) and all(_same(getattr(a, n), getattr(b, n), rtol) for n in names)
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key], rtol) for key in a)
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(_same(x, y, rtol) for x, y in zip(a, b, strict=True))
+    a, b = (np.asarray(x.toarray() if sparse.issparse(x) else x) for x in (a, b))
+    if a.shape != b.shape or a.dtype.kind != "f":
+        return bool(np.array_equal(a, b))
+    largest = np.abs(a[np.isfinite(a)]).max(initial=0)
+    return bool(np.allclose(a, b, rtol=0, atol=rtol * largest, equal_nan=True))

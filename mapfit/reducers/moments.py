@@ -1,0 +1,118 @@
+"""Per-column counts, means, squared deviations and ranges, merged as Chan, Golub and LeVeque do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from mapfit.core.block import Matrix
+from mapfit.core.jit import compiled, reordered
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the values that are not NaN. Columns past the end are all zero, as in a LIBSVM file."""
+
+    rows: int
+    count: np.ndarray
+    nonzero: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, X: Matrix) -> "Moments":
+        rows, width = X.shape
+        # Summing about the first row keeps the digits of a column with a large offset.
+        pivot = np.nan_to_num(np.asarray(X[:1].toarray() if sparse.issparse(X) else X[:1], float)[0])
+        totals = np.zeros((6, width))
+        totals[4], totals[5] = np.inf, -np.inf
+        count, nonzero, sums, squares, low, high = totals
+        if sparse.issparse(X):
+            _total_stored(X.indices, X.data, pivot, totals)
+            zeros = rows - count
+            count += zeros
+            sums -= zeros * pivot
+            squares += zeros * pivot**2
+            np.minimum(low, 0, out=low, where=zeros > 0)
+            np.maximum(high, 0, out=high, where=zeros > 0)
+        elif X.strides[0] < X.strides[1]:
+            _total_columns(X, pivot, totals)
+        else:
+            _total_rows(np.ascontiguousarray(X), pivot, totals)
+        with np.errstate(invalid="ignore", over="ignore"):
+            shift = sums / np.maximum(count, 1)
+            return cls(rows, count, nonzero, pivot + shift, np.maximum(squares - sums * shift, 0), low, high)
+
+    def columns(self, start: int, stop: int) -> "Moments":
+        fields = (self.count, self.nonzero, self.mean, self.squares, self.low, self.high)
+        if (missing := stop - len(self.mean)) > 0:
+            fills = (self.rows, 0, 0, 0, 0, 0)
+            fields = tuple(np.append(f, np.full(missing, fill)) for f, fill in zip(fields, fills, strict=True))  # type: ignore[assignment]
+        return Moments(self.rows, *(field[start:stop] for field in fields))
+
+    def merge(self, other: "Moments") -> "Moments":
+        width = max(len(self.mean), len(other.mean))
+        a, b = self.columns(0, width), other.columns(0, width)
+        count = a.count + b.count
+        with np.errstate(invalid="ignore", over="ignore"):
+            share, step = b.count / np.maximum(count, 1), b.mean - a.mean
+            mean, squares = a.mean + share * step, a.squares + b.squares + a.count * share * step**2
+        low, high = np.minimum(a.low, b.low), np.maximum(a.high, b.high)
+        return Moments(a.rows + b.rows, count, a.nonzero + b.nonzero, mean, squares, low, high)
+
+
+@compiled
+def _total_rows(X: np.ndarray, pivot: np.ndarray, totals: np.ndarray) -> None:
+    width = X.shape[1]
+    count, nonzero, sums, squares = np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width)
+    low, high = totals[4].copy(), totals[5].copy()
+    for row in range(X.shape[0]):
+        for column in range(width):
+            value = np.float64(X[row, column])
+            is_present = not np.isnan(value)
+            step = value - pivot[column] if is_present else 0.0
+            count[column] += 1.0 if is_present else 0.0
+            nonzero[column] += 1.0 if value != 0 else 0.0
+            sums[column] += step
+            squares[column] += step * step
+            low[column] = value if value < low[column] else low[column]
+            high[column] = value if value > high[column] else high[column]
+    for place, total in enumerate((count, nonzero, sums, squares, low, high)):
+        for column in range(width):
+            totals[place, column] = total[column]
+
+
+@reordered
+def _total_columns(X: np.ndarray, pivot: np.ndarray, totals: np.ndarray) -> None:
+    for column in range(X.shape[1]):
+        count = nonzero = sums = squares = 0.0
+        low, high = np.inf, -np.inf
+        for row in range(X.shape[0]):
+            value = np.float64(X[row, column])
+            is_present = not np.isnan(value)
+            step = value - pivot[column] if is_present else 0.0
+            count += 1.0 if is_present else 0.0
+            nonzero += 1.0 if value != 0 else 0.0
+            sums += step
+            squares += step * step
+        for row in range(X.shape[0]):
+            value = np.float64(X[row, column])
+            low = value if value < low else low
+            high = value if value > high else high
+        for place, total in enumerate((count, nonzero, sums, squares, low, high)):
+            totals[place, column] = total
+
+
+@compiled
+def _total_stored(indices: np.ndarray, data: np.ndarray, pivot: np.ndarray, totals: np.ndarray) -> None:
+    for at in range(len(data)):
+        column, value = np.uint64(indices[at]), np.float64(data[at])
+        step = value - pivot[column]
+        totals[0, column] += 1
+        totals[1, column] += value != 0
+        totals[2, column] += step
+        totals[3, column] += step * step
+        totals[4, column] = min(totals[4, column], value)
+        totals[5, column] = max(totals[5, column], value)

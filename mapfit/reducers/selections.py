@@ -1,0 +1,64 @@
+"""Partials that keep some of the rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mapfit.core.block import Block, join
+
+
+@dataclass(frozen=True)
+class Lowest:
+    """Up to `limit` rows of each class: those with the lowest keys, ties going to the earlier row."""
+
+    limit: int
+    rows: Block
+    keys: np.ndarray
+
+    @classmethod
+    def of(cls, limit: int, rows: Block, keys: np.ndarray) -> "Lowest":
+        order = np.lexsort((rows.position, keys, rows.y))
+        classes = rows.y[order]
+        rank = np.arange(len(order)) - np.searchsorted(classes, classes)
+        chosen = np.sort(order[rank < limit])
+        return cls(limit, rows[chosen], keys[chosen])
+
+    def merge(self, other: "Lowest") -> "Lowest":
+        return Lowest.of(self.limit, join([self.rows, other.rows]), np.append(self.keys, other.keys))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The `limit` values with the lowest lots: a uniform sample that ignores how rows are split."""
+
+    limit: int
+    values: np.ndarray
+    lots: np.ndarray
+
+    @classmethod
+    def of(cls, limit: int, values: np.ndarray, lots: np.ndarray) -> "Sample":
+        chosen = np.argsort(lots)[:limit]
+        return cls(limit, values[chosen], lots[chosen])
+
+    def merge(self, other: "Sample") -> "Sample":
+        return Sample.of(self.limit, np.append(self.values, other.values), np.append(self.lots, other.lots))
+
+
+@dataclass(frozen=True)
+class Union:
+    """Rows with their multipliers. Shards own disjoint rows, so nothing is counted twice."""
+
+    rows: list[Block]
+    alphas: list[np.ndarray]
+
+    def merge(self, other: "Union") -> "Union":
+        return Union(self.rows + other.rows, self.alphas + other.alphas)
+
+
+@dataclass(frozen=True)
+class Extremes:
+    highest: np.ndarray
+    lowest: np.ndarray
+
+    def merge(self, other: "Extremes") -> "Extremes":
+        return Extremes(np.maximum(self.highest, other.highest), np.minimum(self.lowest, other.lowest))

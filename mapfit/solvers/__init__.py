@@ -1,0 +1,1 @@
+"""Single-machine numerics. Nothing here knows about shards or engines."""

@@ -1,0 +1,152 @@
+"""Smooth minimisation as a state: it names a trial point, and is told the value and gradient there.
+
+Newton, L-BFGS, conjugate gradient (Polak-Ribiere) and gradient descent differ only in their
+direction. All share one line search, and stop when the step promises to gain less than tol^2 / 2
+of the objective.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mapfit.core.plain import plain
+from mapfit.solvers.preconditioners import Preconditioner
+
+METHODS = ("newton", "lbfgs", "cg", "gd")
+MEMORY = 30
+MEMORY_BYTES = 1 << 29
+"""L-BFGS remembers fewer steps when they would take more than this."""
+SUFFICIENT = 1e-4
+NOISE = 1e-10
+"""Values that differ by less than this share are not compared: their slopes decide."""
+MOST_TRIALS = 30
+
+
+@plain("line")
+@dataclass
+class Line:
+    """The search for a step along one direction that meets the Wolfe conditions."""
+
+    direction: np.ndarray
+    slope: float
+    step: float
+    flatness: float
+    """An acceptable step leaves at most this share of the first slope."""
+    short: float = 0.0
+    short_slope: float = 0.0
+    long: float = np.inf
+    long_slope: float = np.inf
+    trials: int = 0
+
+    def accepts(self, before: float, value: float, slope: float) -> bool:
+        """Whether the current step will do. If not, move to a better one."""
+        gained = value <= before + SUFFICIENT * self.step * self.slope
+        level = value <= before + NOISE * abs(before) and slope < -0.9 * self.slope
+        limit = -self.flatness * self.slope
+        if (gained or level) and -limit <= slope <= (limit if self.flatness < 0.5 else np.inf):
+            return True
+        if (gained or level) and slope < 0:
+            self.short, self.short_slope = self.step, slope
+        else:
+            self.long, self.long_slope = self.step, slope
+        self.trials += 1
+        if self.long == np.inf:
+            self.step *= min(self.slope / min(self.slope - slope, 0.1 * self.slope), 10.0)
+        else:
+            rise = self.long_slope - self.short_slope
+            share = -self.short_slope / rise if rise > 0 else 0.0
+            most = 0.9 if gained else 0.5
+            self.step = self.short + min(max(share, 0.1), most) * (self.long - self.short)
+        return False
+
+
+@plain("descent")
+@dataclass
+class Descent:
+    method: str
+    tol: float
+    max_iter: int
+    point: np.ndarray
+    floor: float = 0.0
+    """Objectives below this count as this, so that an exact fit converges too."""
+    value: float = np.inf
+    gradient: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    preconditioner: Preconditioner | None = None
+    line: Line | None = None
+    moves: list[np.ndarray] = field(default_factory=list)
+    changes: list[np.ndarray] = field(default_factory=list)
+    """The last moves of the point, and the changes of the gradient that went with them."""
+    distance: float = np.inf
+    """sqrt(g' H^-1 g / objective), which is compared with `tol`."""
+    history: list[float] = field(default_factory=list)
+    status: str = "running"
+    """Later "converged", "max_iter" or "stalled"."""
+
+    @property
+    def trial(self) -> np.ndarray:
+        return self.point + self.line.step * self.line.direction if self.line else self.point
+
+    def tell(self, value: float, gradient: np.ndarray, fresh: Preconditioner | None) -> bool:
+        """Take the objective at `trial`, and say whether the point moved there."""
+        line, point = self.line, self.trial
+        if line and not line.accepts(self.value, value, _dot(gradient, line.direction)):
+            if line.trials >= MOST_TRIALS:
+                self.status = "stalled"
+            return False
+        if line:
+            room = max(3, min(MEMORY, MEMORY_BYTES // (2 * point.nbytes)))
+            room = room if self.method == "lbfgs" else 1
+            self.moves = [*self.moves, point - self.point][-room:]
+            self.changes = [*self.changes, gradient - self.gradient][-room:]
+        self.point, self.value, self.gradient = point, value, gradient
+        self.preconditioner = fresh or self.preconditioner
+        self.history.append(value)
+
+        direction, step = self._direction(restart=fresh is not None)
+        slope = _dot(gradient, direction)
+        self.distance = float(np.sqrt(abs(slope) / max(abs(value), self.floor, 1e-300)))
+        self.line = Line(direction, slope, step, 0.2 if self.method == "cg" else 0.9)
+        self.line.short_slope = slope
+        if self.distance <= self.tol:
+            self.status = "converged"
+            if self.method == "newton":
+                self.point = self.trial  # The last step is too small to need checking.
+        elif len(self.history) > self.max_iter:
+            self.status = "max_iter"
+        return True
+
+    def _solve(self, gradient: np.ndarray) -> np.ndarray:
+        return self.preconditioner.solve(gradient) if self.preconditioner else gradient
+
+    def _direction(self, restart: bool) -> tuple[np.ndarray, float]:
+        """A direction of descent, and the step to try first."""
+        if self.method == "lbfgs" and self.moves:
+            return -self._two_loop(), 1.0
+        steepest = -self._solve(self.gradient)
+        if self.method == "newton" or self.line is None:
+            return steepest, 1.0
+        move, change = self.moves[-1], self.changes[-1]
+        if self.method == "gd":  # Barzilai and Borwein's step.
+            return steepest, _dot(move, change) / _dot(change, self._solve(change))
+        if restart:
+            return steepest, 1.0
+        before = self.gradient - change
+        carry = max(0.0, -_dot(steepest, change) / _dot(before, self._solve(before)))
+        direction = steepest + carry * self.line.direction
+        return (direction if _dot(direction, self.gradient) < 0 else steepest), self.line.step
+
+    def _two_loop(self) -> np.ndarray:
+        pairs = [(s, y, _dot(s, y)) for s, y in zip(self.moves, self.changes, strict=True)]
+        vector, shares = self.gradient.copy(), []
+        for move, change, curvature in reversed(pairs):
+            shares.append(_dot(move, vector) / curvature)
+            vector -= shares[-1] * change
+        _, change, curvature = pairs[-1]
+        vector = self._solve(vector) * (curvature / _dot(change, self._solve(change)))
+        for (move, change, curvature), share in zip(pairs, reversed(shares), strict=True):
+            vector += (share - _dot(change, vector) / curvature) * move
+        return vector
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.vdot(a, b))

@@ -1,0 +1,73 @@
+"""What a fit asks of the rows, and how one tile answers."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from mapfit.core.block import Block
+from mapfit.core.folds import Fold
+from mapfit.solvers.glm.frame import Frame
+from mapfit.solvers.glm.losses import Loss
+
+Sums: TypeAlias = dict[str, np.ndarray]
+Curvature: TypeAlias = Literal["full", "kronecker", "diagonal"]
+
+
+@dataclass(frozen=True)
+class Query:
+    """Asks for `loss` and its `gradient` at some raw coefficients, without the penalty.
+
+    With `curvature`, the sums also hold `grams` in the frame's coordinates: one for each of the
+    loss's axes ("full"), one for all outputs with their `coupling` ("kronecker"), or only diagonals.
+    """
+
+    loss: Loss
+    coef: np.ndarray
+    class_weight: np.ndarray | None = None
+    without: Fold | None = None
+    """Rows that this fit must not see."""
+    curvature: Curvature | None = None
+    frame: Frame | None = None
+    stride: int = 1
+    """Curvature only steers. Above 1, it comes from one row in this many, in float32."""
+
+    def weights(self, tile: Block) -> np.ndarray:
+        weight = tile.weight
+        if self.class_weight is not None:
+            weight = weight * self.class_weight[tile.y]
+        return weight * ~self.without.holds(tile.position) if self.without else weight
+
+
+def answer(queries: list[Query], tile: Block) -> list[Sums]:
+    """The tile's share of each query. All queries share the two matrix products."""
+    coef = np.hstack([query.coef for query in queries])
+    scores = tile.X @ coef[:-1] + coef[-1]
+    slopes, ends = np.empty_like(scores), np.cumsum([query.loss.outputs for query in queries])
+    owned = [slice(end - query.loss.outputs, end) for query, end in zip(queries, ends, strict=True)]
+    answers = []
+    for query, own in zip(queries, owned, strict=True):
+        weight = query.weights(tile)
+        losses, slope = query.loss.values(scores[:, own], tile.y)
+        np.multiply(slope, weight[:, None], out=slopes[:, own])
+        answers.append({"loss": weight @ losses} | _curvature(query, tile, scores[:, own], weight))
+    gradient = np.vstack([tile.X.T @ slopes, slopes.sum(axis=0)])
+    return [sums | {"gradient": gradient[:, own]} for sums, own in zip(answers, owned, strict=True)]
+
+
+def _curvature(query: Query, tile: Block, scores: np.ndarray, weight: np.ndarray) -> Sums:
+    loss, frame, X, y = query.loss, query.frame, tile.X, tile.y
+    if query.curvature is None or frame is None:
+        return {}
+    if query.curvature == "diagonal":
+        return {"grams": frame.gram_diagonal(X, loss.curvature(scores, y) * weight[:, None])}
+    if rough := query.stride > 1:
+        some = slice(None, None, query.stride)
+        X, y, scores = X[some], y[some], scores[some]
+        weight = weight[some] * (len(tile) / len(y))
+    if query.curvature == "full":
+        return {"grams": frame.grams(X, loss.terms(scores, y) * weight[:, None], rough)}
+    return {
+        "grams": frame.grams(X, (loss.curvature(scores, y).sum(axis=1) * weight)[:, None], rough)[0],
+        "coupling": loss.coupling(scores, y, weight),
+    }

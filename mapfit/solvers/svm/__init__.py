@@ -1,0 +1,1 @@
+"""Kernels and the dual solvers of support vector machines."""

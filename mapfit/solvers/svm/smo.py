@@ -1,0 +1,85 @@
+"""Sequential minimal optimisation on one kernel block, compiled and vectorised.
+
+Pairs are chosen by second-order information (Fan, Chen and Lin, 2005). The notation is that of
+`mapfit.solvers.svm.dual`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mapfit.core.jit import compiled, inlined
+from mapfit.solvers.svm.panels import aligned_zeros
+from mapfit.solvers.svm.simd import NARROW_BYTES, filled, if_greater, lane, maximum, narrow, store
+
+FLAT = 1e-12
+"""The curvature assumed along a pair that has none, such as two equal rows."""
+
+
+@inlined
+def _winner(best: Any, where: Any, lanes: int) -> tuple[int, float]:
+    """The index and value of the maximum, given each lane's maximum and where its vector began."""
+    index, value = 0, lane(best, 0)
+    for candidate in range(1, lanes):
+        if lane(best, candidate) > value:
+            index, value = candidate, lane(best, candidate)
+    return int(lane(where, index)) + index, value
+
+
+@compiled
+def optimise(
+    K: np.ndarray,
+    slopes: np.ndarray,
+    beta: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    tol: float,
+    max_steps: int,
+) -> int:
+    """Improve `beta` in place until the block's gap is at most `tol`. Returns the steps taken."""
+    size, stride = K.shape
+    lanes = NARROW_BYTES // K.itemsize
+    padded = -(-size // lanes) * lanes
+    slope, diagonal = aligned_zeros(padded, K), aligned_zeros(padded, K)
+    # Each is 0 where the move is allowed, and infinite where a bound forbids it.
+    no_rise, no_fall = aligned_zeros(padded, K), aligned_zeros(padded, K)
+    no_rise[:], no_fall[:] = np.inf, np.inf
+    for k in range(size):
+        slope[k], diagonal[k] = slopes[k], K[k, k]
+        no_rise[k] = 0 if beta[k] < upper[k] else np.inf
+        no_fall[k] = 0 if beta[k] > lower[k] else np.inf
+    zero = filled(narrow(slope, 0), 0.0)
+
+    i, j, move = 0, 0, 0.0
+    for step in range(max_steps):
+        best, where, here = zero - np.inf, zero, zero
+        for at in range(0, padded, lanes):
+            change = narrow(K, i * stride + at) - narrow(K, j * stride + at)
+            updated = narrow(slope, at) - change * move
+            store(slope, at, updated)
+            score = updated - narrow(no_rise, at)
+            where, best = if_greater(score, best, here, where), maximum(score, best)
+            here = here + lanes
+        i, highest = _winner(best, where, lanes)
+
+        best, where, here, widest = zero, zero, zero, zero
+        for at in range(0, padded, lanes):
+            gap = maximum(highest - narrow(slope, at) - narrow(no_fall, at), 0.0)
+            curve = narrow(diagonal, at) + diagonal[i] - narrow(K, i * stride + at) * 2.0
+            score = gap * gap / maximum(curve, FLAT)
+            where, best = if_greater(score, best, here, where), maximum(score, best)
+            here, widest = here + lanes, maximum(gap, widest)
+        j, gain = _winner(best, where, lanes)
+        if not (_winner(widest, zero, lanes)[1] > tol and gain > 0):
+            return step
+
+        curvature = max(np.float64(diagonal[i]) + diagonal[j] - 2.0 * K[i, j], FLAT)
+        room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
+        move = min((np.float64(slope[i]) - slope[j]) / curvature, room_i, room_j)
+        # A move that ends within rounding error of a bound ends on it.
+        beta[i] = upper[i] if move >= room_i * (1 - 1e-12) else beta[i] + move
+        beta[j] = lower[j] if move >= room_j * (1 - 1e-12) else beta[j] - move
+        for k in (i, j):
+            no_rise[k] = 0 if beta[k] < upper[k] else np.inf
+            no_fall[k] = 0 if beta[k] > lower[k] else np.inf
+    return max_steps

@@ -1,0 +1,5 @@
+"""Versioned, atomic publishing of models on local disk, HDFS and S3."""
+
+from mapfit.store.versions import Shelf, Version, resolve, shelves
+
+__all__ = ["Shelf", "Version", "resolve", "shelves"]

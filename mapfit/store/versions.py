@@ -1,0 +1,168 @@
+"""A model's versions and its live pointer.
+
+    NAME/3/          an immutable version
+    NAME/live/5/version   the pointer: the entry with the highest number names the live version
+    NAME/.used/3     keeps the number from being given out again if the version is removed
+
+Moving the pointer adds an entry under the next number. That can succeed only once, so two
+publishers cannot both act on the same view of what is live.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from mapfit.core import files, manifest
+from mapfit.core.errors import InputError
+from mapfit.core.files import PathLike
+from mapfit.store import atomic
+
+if TYPE_CHECKING:
+    from mapfit.models.model import Model
+
+
+def _entries(uri: str) -> list[str]:
+    filesystem, path = files.locate(uri)
+    try:
+        return [entry.rstrip("/").rpartition("/")[2] for entry in filesystem.ls(path, detail=False)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _numbers(uri: str) -> list[int]:
+    return sorted(int(name) for name in _entries(uri) if re.fullmatch(r"[1-9][0-9]*", name))
+
+
+@dataclass(frozen=True)
+class Version:
+    shelf: "Shelf"
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.shelf.name}@{self.number}"
+
+    def _read(self, file: str) -> bytes:
+        return files.read(f"{self.shelf.uri}/{self.number}/{file}")
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        try:
+            return manifest.parse(str(self), self._read(manifest.MANIFEST))
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{self}: there is no such version") from None
+
+    @property
+    def runs_on_phones(self) -> bool:
+        return manifest.ONNX in self.manifest["files"]
+
+    def file(self, name: str) -> bytes:
+        return manifest.verified(str(self), self.manifest, name, self._read)
+
+    def load(self) -> "Model":
+        from mapfit.models.format import unpack
+
+        return unpack(str(self), self.manifest, self._read)
+
+
+class Shelf:
+    """All versions of one model."""
+
+    def __init__(self, location: PathLike) -> None:
+        self.name, self.uri = str(location).rstrip("/"), files.absolute(location)
+
+    def versions(self) -> list[Version]:
+        """Those that are complete. On S3, a publisher that died leaves a number without one."""
+        numbers = (n for n in _numbers(self.uri) if manifest.MANIFEST in _entries(f"{self.uri}/{n}"))
+        return [Version(self, number) for number in numbers]
+
+    def live(self) -> Version | None:
+        return self._pointer()[1]
+
+    def check_writable(self) -> None:
+        """Fail now, rather than after training, if nothing could be published here."""
+        atomic.check_scheme(self.uri)
+        if re.search(r"@\d+$", self.uri):
+            raise InputError(f"{self.name}: versions are numbered by the store, so leave out the @N")
+        filesystem, path = files.locate(self.uri)
+        if files.scheme(self.uri) == "s3":
+            if not filesystem.exists(path.partition("/")[0]):
+                raise InputError(f"{self.name}: there is no such bucket")
+            return
+        while not (is_there := filesystem.exists(path)) and path.count("/") > 1:
+            path = path.rpartition("/")[0]
+        if is_there and not filesystem.isdir(path):
+            raise InputError(f"{self.name}: a model is a folder of versions, but {path} is a file")
+        with atomic.drafted(files.sibling(self.uri, path), {}):
+            pass
+
+    def add(self, model: "Model") -> Version:
+        """Store the next version, without making it live."""
+        from mapfit.models.format import pack
+
+        self.check_writable()
+        with atomic.drafted(self.uri, pack(model)) as draft:
+            number = max([0, *_numbers(self.uri), *_numbers(f"{self.uri}/.used")]) + 1
+            while not draft.claim(str(number)):
+                number += 1
+        filesystem, path = files.locate(f"{self.uri}/.used")
+        if files.scheme(self.uri) != "s3":
+            filesystem.makedirs(path, exist_ok=True)
+        filesystem.pipe_file(f"{path}/{number}", b"")
+        return Version(self, number)
+
+    def promote(self, version: Version, objection: Callable[[Version], str | None] | None = None) -> str | None:
+        """Make a version live, unless `objection(live version)` gives a reason, which is returned."""
+        atomic.check_scheme(self.uri)
+        with atomic.drafted(f"{self.uri}/live", {"version": b"%d\n" % version.number}) as draft:
+            while True:
+                entry, live = self._pointer()
+                if objection and live and (reason := objection(live)):
+                    return reason
+                if draft.claim(str(entry + 1)):
+                    return None
+
+    def publish(self, model: "Model", gate: Callable[[Version], str | None] | None = None) -> tuple[Version, str | None]:
+        """Store a model and make it live. Returns its version, and the reason if it is not live."""
+        version = self.add(model)
+
+        def objection(live: Version) -> str | None:
+            if live.number > version.number:
+                return f"{live} was published meanwhile"
+            if not version.runs_on_phones and live.runs_on_phones:
+                return f"phones can run {live}, but not this version: {version.manifest['onnx']['error']}"
+            return gate(live) if gate else None
+
+        return version, self.promote(version, objection)
+
+    def _pointer(self) -> tuple[int, Version | None]:
+        entries = _numbers(f"{self.uri}/live")
+        if not entries:
+            return 0, None
+        try:
+            return entries[-1], Version(self, int(files.read(f"{self.uri}/live/{entries[-1]}/version")))
+        except (ValueError, FileNotFoundError):
+            raise InputError(f"{self.name} is damaged: remove its unreadable pointer, live/{entries[-1]}") from None
+
+
+def resolve(location: PathLike) -> Version:
+    """The version that NAME@N pins, or the live version of NAME."""
+    if pinned := re.fullmatch(r"(.+)@([0-9]+)", str(location)):
+        return Version(Shelf(pinned[1]), int(pinned[2]))
+    shelf = Shelf(location)
+    if live := shelf.live():
+        return live
+    if versions := shelf.versions():
+        raise InputError(f"{shelf.name} has no live version: run mapfit promote {versions[-1]}")
+    raise InputError(f"{shelf.name}: there is no model here")
+
+
+def shelves(store: PathLike) -> list[Shelf]:
+    """The models in a store. A model's own folder counts as a store of one."""
+    root = Shelf(store)
+    filesystem, path = files.locate(root.uri)
+    if not filesystem.exists(path):
+        raise InputError(f"{root.name}: no such folder")
+    inside = [Shelf(f"{root.name}/{name}") for name in sorted(_entries(root.uri)) if not name.startswith(".")]
+    return [shelf for shelf in (root, *inside) if shelf.versions()]
