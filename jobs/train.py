@@ -1,4 +1,4 @@
-"""spark-submit [Spark's options] train.py LEARNER DATA... --model URI [options of `mapfit train`]"""
+"""spark-submit [Spark's options] train.py LEARNER DATA... --model URI [train's options]"""
 
 from mapfit.cli import job_script
 

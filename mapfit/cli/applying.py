@@ -15,7 +15,9 @@ from mapfit.core.errors import InputError
 @options.data
 @click.option("--output", metavar="FILE", help="Where to write. By default, stdout.")
 @click.option("--proba", is_flag=True, help="Add each class's probability.")
-@click.option("--keep", type=options.NameList(), default=(), help="Copy these columns to the output.")
+@click.option(
+    "--keep", type=options.NameList(), default=(), help="Copy these columns to the output."
+)
 @options.choice_of_columns
 @options.file_format
 @options.running
@@ -29,11 +31,15 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **given: Any)
 
     loaded = store.resolve(model).load()
     target = files.output(output) if output and output != "-" else None
-    if target and any(files.is_same(target, file.uri) for location in data for file in find(location)):
+    if target and any(
+        files.is_same(target, file.uri) for location in data for file in find(location)
+    ):
         raise InputError(f"{output} is one of the inputs, and would be overwritten")
     with options.connected(given) as session:
         rows = options.dataset(data, given)
-        counts, text = scoring.predictions(session, loaded, rows, given["shards"], given["proba"], given["keep"])
+        counts, text = scoring.predictions(
+            session, loaded, rows, given["shards"], given["proba"], given["keep"]
+        )
         if target:
             files.write(target, text)
         else:
@@ -41,7 +47,9 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **given: Any)
                 stdout.writelines(text)
                 stdout.flush()
     if not given["quiet"]:
-        console.note(f"{summary.counted(counts['rows'], 'row')} predicted; {summary.repairs(counts)}")
+        console.note(
+            f"{summary.counted(counts['rows'], 'row')} predicted; {summary.repairs(counts)}"
+        )
 
 
 @click.command(short_help="Score a model on labelled rows.")
@@ -64,4 +72,6 @@ def evaluate(model: str, data: tuple[str, ...], **given: Any) -> None:
     if given["as_json"]:
         console.print_json({"model": str(version)} | report)
     else:
-        console.print_rows([("model", version), *summary.scores(report, f"of {summary.listed(data)}")])
+        console.print_rows(
+            [("model", version), *summary.scores(report, f"of {summary.listed(data)}")]
+        )

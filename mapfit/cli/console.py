@@ -32,7 +32,9 @@ def print_rows(rows: Sequence[Sequence[object]]) -> None:
     """Aligned columns. The last cell of a row may be of any length."""
     cells = [[printable(cell) for cell in row] for row in rows]
     columns = range(max(map(len, cells), default=0))
-    widths = [max((len(row[at]) for row in cells if at < len(row) - 1), default=0) for at in columns]
+    widths = [
+        max((len(row[at]) for row in cells if at < len(row) - 1), default=0) for at in columns
+    ]
     for row in cells:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
@@ -48,7 +50,9 @@ class _Progress(logging.Handler):
         if record.levelno >= logging.WARNING:
             note(record.getMessage())
         elif self._status:
-            self._status.update(f"[{now - self._began:.0f} s] {record.getMessage()}".replace("[", r"\["))
+            self._status.update(
+                f"[{now - self._began:.0f} s] {record.getMessage()}".replace("[", r"\[")
+            )
         elif now - self._shown >= QUIET_SECONDS:
             self._shown = now
             note(f"[{now - self._began:.0f} s] {record.getMessage()}")

@@ -18,10 +18,21 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 Options = dict[str, Any]
 
-_READ = ("label", "features", "ignore", "weight", "categorical", "scale", "columns", "delimiter", "decimal", "quote")
+_READ = (
+    "label",
+    "features",
+    "ignore",
+    "weight",
+    "categorical",
+    "scale",
+    "columns",
+    "delimiter",
+    "decimal",
+    "quote",
+)
 
 
-class NameList(click.ParamType):
+class NameList(click.ParamType):  # type: ignore[type-arg]
     name = "A,B"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, ...]:
@@ -51,7 +62,11 @@ def _load_job_file(ctx: click.Context, _: Any, location: str | None) -> None:
         raise InputError(f"{location}: {' '.join(str(error).split())}") from error
     if not isinstance(entries, dict):
         raise InputError(f"{location}: a job file maps option names to values")
-    known = {param.opts[-1].lstrip("-").replace("_", "-"): param for param in ctx.command.params if param.name != "conf"}
+    known = {
+        param.opts[-1].lstrip("-").replace("_", "-"): param
+        for param in ctx.command.params
+        if param.name != "conf"
+    }
     ctx.default_map = {}
     for key, value in entries.items():
         name = key.replace("_", "-")
@@ -60,24 +75,33 @@ def _load_job_file(ctx: click.Context, _: Any, location: str | None) -> None:
             continue
         if name not in known or name == "param":
             near = difflib.get_close_matches(name, [*known.keys() - {"param"}, "params"], 1)
-            raise InputError(f"{location}: unknown key {quote(key)}" + "".join(f". Did you mean {k!r}?" for k in near))
+            raise InputError(
+                f"{location}: unknown key {quote(key)}"
+                + "".join(f". Did you mean {k!r}?" for k in near)
+            )
         param = known[name]
         takes_list = param.nargs == -1 or isinstance(param.type, NameList)
         if isinstance(value, dict) or (isinstance(value, list) and not takes_list):
             raise InputError(f"{location}: {key} takes a single value")
         if value != "":
-            ctx.default_map[str(param.name)] = [value] if param.nargs == -1 and isinstance(value, str) else value
+            ctx.default_map[str(param.name)] = (
+                [value] if param.nargs == -1 and isinstance(value, str) else value
+            )
 
 
 data = click.argument("data", nargs=-1, required=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-label = click.option("--label", metavar="COL|'COL>N'", help="The column to predict, or whether it is above N.")
+label = click.option(
+    "--label", metavar="COL|'COL>N'", help="The column to predict, or whether it is above N."
+)
 weight = click.option("--weight", metavar="COL", help="The column of row weights.")
 choice_of_columns = together(
     click.option("--features", type=NameList(), help="Use only these columns."),
     click.option("--ignore", type=NameList(), help="Leave these columns out."),
 )
-categorical = click.option("--categorical", type=NameList(), help="Read these columns as categories.")
+categorical = click.option(
+    "--categorical", type=NameList(), help="Read these columns as categories."
+)
 file_format = together(
     click.option("--columns", type=NameList(), help="Names for a file that has no header."),
     click.option("--delimiter", metavar="C", help="The field separator, or 'tab'."),
@@ -85,21 +109,52 @@ file_format = together(
     click.option("--quote", metavar="C", help="The quote character, or 'none'."),
 )
 running = together(
-    click.option("--engine", type=click.Choice(["local", "spark", "mrjob"]), default="local", help="Where rounds run."),
+    click.option(
+        "--engine",
+        type=click.Choice(["local", "spark", "mrjob"]),
+        default="local",
+        help="Where rounds run.",
+    ),
     click.option("--mrjob", metavar="OPTIONS", help="mrjob's own options, such as '-r hadoop'."),
-    click.option("--shards", type=click.IntRange(1, 100_000), metavar="N", help="How many shards to use."),
-    click.option("--work-dir", metavar="URI", help="A place for temporary files and checkpoints that all workers reach."),
-    click.option("--cache-mb", type=click.FloatRange(0), metavar="MB", help="Memory for decoded rows; the rest spills to disk."),
-    click.option("--checkpoint-seconds", type=click.FloatRange(0), default=10.0, metavar="S", help="How often a fit is saved."),
+    click.option(
+        "--shards", type=click.IntRange(1, 100_000), metavar="N", help="How many shards to use."
+    ),
+    click.option(
+        "--work-dir",
+        metavar="URI",
+        help="A place for temporary files and checkpoints that all workers reach.",
+    ),
+    click.option(
+        "--cache-mb",
+        type=click.FloatRange(0),
+        metavar="MB",
+        help="Memory for decoded rows; the rest spills to disk.",
+    ),
+    click.option(
+        "--checkpoint-seconds",
+        type=click.FloatRange(0),
+        default=10.0,
+        metavar="S",
+        help="How often a fit is saved.",
+    ),
     click.option("--quiet", is_flag=True, help="Show no progress."),
-    click.option("--conf", metavar="JOB.yaml", is_eager=True, expose_value=False, callback=_load_job_file, help="A job file that holds any of these options. Flags win."),
+    click.option(
+        "--conf",
+        metavar="JOB.yaml",
+        is_eager=True,
+        expose_value=False,
+        callback=_load_job_file,
+        help="A job file that holds any of these options. Flags win.",
+    ),
 )
 
 
 def dataset(locations: Sequence[str], options: Options) -> "Dataset":
     from mapfit.data.dataset import read
 
-    return read(locations, **{name: options[name] for name in _READ if options.get(name) is not None})
+    return read(
+        locations, **{name: options[name] for name in _READ if options.get(name) is not None}
+    )
 
 
 @contextmanager

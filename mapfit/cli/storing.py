@@ -26,8 +26,23 @@ def show(model: str, as_json: bool) -> None:
     loaded, manifest, is_live = version.load(), version.manifest, version == version.shelf.live()
     linear = _coefficients(loaded)
     if as_json:
-        facts = {key: manifest[key] for key in ("format_version", "created", "learner", "parameters", "label", "classes", "threshold", "metrics", "onnx")}
-        console.print_json({"model": str(version), "live": is_live, **facts, **loaded.training, **linear})
+        facts = {
+            key: manifest[key]
+            for key in (
+                "format_version",
+                "created",
+                "learner",
+                "parameters",
+                "label",
+                "classes",
+                "threshold",
+                "metrics",
+                "onnx",
+            )
+        }
+        console.print_json(
+            {"model": str(version), "live": is_live, **facts, **loaded.training, **linear}
+        )
         return
     scored = summary.scores(loaded.metrics, loaded.metrics["origin"]) if loaded.metrics else []
     phones = ONNX if version.runs_on_phones else f"no graph: {manifest['onnx']['error']}"
@@ -54,7 +69,10 @@ def _coefficient_table(linear: dict[str, Any], classes: list[Any] | None) -> lis
         more = [[f"and {len(rows) - MOST_COEFFICIENTS:,} smaller ones: see --json"]]
         rows = sorted(rows, key=lambda row: -max(map(abs, row[1:])))[:MOST_COEFFICIENTS]
     header = ["feature", *(classes if classes and len(classes) > 2 else ["coefficient"])]
-    body = [[name, *(f"{value: .6g}" for value in values)] for name, *values in [("(intercept)", *linear["intercept"]), *rows]]
+    body = [
+        [name, *(f"{value: .6g}" for value in values)]
+        for name, *values in [("(intercept)", *linear["intercept"]), *rows]
+    ]
     return [header, *body, *more]
 
 
@@ -67,17 +85,25 @@ def models(location: str, as_json: bool) -> None:
     for shelf in store.shelves(location):
         live = shelf.live()
         for version in shelf.versions():
-            entry = {"name": shelf.uri.rpartition("/")[2], "version": version.number, "live": version == live}
+            entry = {
+                "name": shelf.uri.rpartition("/")[2],
+                "version": version.number,
+                "live": version == live,
+            }
             try:
                 manifest = version.manifest
-                entry |= {key: manifest[key] for key in ("learner", "created", "metrics")} | {"rows": manifest["training"]["rows"]}
+                entry |= {key: manifest[key] for key in ("learner", "created", "metrics")} | {
+                    "rows": manifest["training"]["rows"]
+                }
             except InputError as error:
                 entry["error"] = str(error)
             entries.append(entry)
     if as_json:
         console.print_json({"models": entries})
     elif entries:
-        console.print_rows([("model", "live", "learner", "published", "rows", "score"), *map(_listing, entries)])
+        console.print_rows(
+            [("model", "live", "learner", "published", "rows", "score"), *map(_listing, entries)]
+        )
     else:
         console.note(f"there are no models in {location}")
 
@@ -86,7 +112,11 @@ def _listing(entry: dict[str, Any]) -> tuple[str, ...]:
     start = (f"{entry['name']}@{entry['version']}", "live" * entry["live"])
     if "error" in entry:
         return (*start, entry["error"])
-    score = "".join(f"{name} {entry['metrics'][name]:.4g}" for name in ("accuracy", "rmse") if name in entry["metrics"])
+    score = "".join(
+        f"{name} {entry['metrics'][name]:.4g}"
+        for name in ("accuracy", "rmse")
+        if name in entry["metrics"]
+    )
     return (*start, entry["learner"], entry["created"], f"{entry['rows']:,}", score)
 
 
@@ -107,7 +137,13 @@ def promote(model: str) -> None:
 
 @click.command(short_help="Write a model as ONNX or for LIBSVM's tools.")
 @click.argument("model")
-@click.option("--format", "kind", type=click.Choice(["onnx", "libsvm"]), default="onnx", help="By default, onnx.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["onnx", "libsvm"]),
+    default="onnx",
+    help="By default, onnx.",
+)
 @click.option("--output", metavar="FILE", required=True, help="Where to write.")
 def export(model: str, kind: str, output: str) -> None:
     """Write MODEL as an ONNX graph, or as a model file for svm-predict.
@@ -120,7 +156,9 @@ def export(model: str, kind: str, output: str) -> None:
             raise InputError(f"{version} has no ONNX graph: {version.manifest['onnx']['error']}")
         files.write(target, version.file(ONNX))
         for place, offset in version.manifest["onnx"]["subtract"]:
-            console.note(f"subtract {offset!r} from column {place} of `numbers` before casting it to float32")
+            console.note(
+                f"subtract {offset!r} from column {place} of `numbers` before casting it to float32"
+            )
         return
     from mapfit.models import libsvm_export
 
@@ -131,4 +169,7 @@ def export(model: str, kind: str, output: str) -> None:
         files.write(f"{target}.range", ranges.encode())
         console.note(f"scale the input first: svm-scale -r {output}.range DATA")
     if (classes := version.manifest["classes"]) and classes != libsvm_export.labels(loaded):
-        console.note("svm-predict will give " + summary.listed([f"{n} for {name}" for n, name in enumerate(classes)]))
+        console.note(
+            "svm-predict will give "
+            + summary.listed([f"{n} for {name}" for n, name in enumerate(classes)])
+        )

@@ -22,18 +22,35 @@ def counted(count: int, noun: str) -> str:
 
 
 def repairs(counts: dict[str, int]) -> str:
-    return f"{counted(counts['imputed'], 'missing value')} imputed, {counted(counts['unseen'], 'value')} unseen in training"
+    return (
+        f"{counted(counts['imputed'], 'missing value')} imputed,"
+        f" {counted(counts['unseen'], 'value')} unseen in training"
+    )
 
 
 def describe(model: "Model") -> list[Row]:
     encoding, training = model.encoding, model.training
     schema = encoding.schema
-    parameters = ", ".join(f"{name}={value}" for name, value in model.parameters.items() if value is not None)
-    label = str(schema.label) + ("" if encoding.classes is None else f", with classes {listed(encoding.classes.tolist())}")
-    left_out = f"; {training['unlabelled']:,} with no label left out" if training["unlabelled"] else ""
-    rows = [("learner", f"{model.learner}({parameters})"), ("label", label), ("rows", f"{training['rows']:,}{left_out}")]
+    parameters = ", ".join(
+        f"{name}={value}" for name, value in model.parameters.items() if value is not None
+    )
+    label = str(schema.label) + (
+        "" if encoding.classes is None else f", with classes {listed(encoding.classes.tolist())}"
+    )
+    left_out = (
+        f"; {training['unlabelled']:,} with no label left out" if training["unlabelled"] else ""
+    )
+    rows = [
+        ("learner", f"{model.learner}({parameters})"),
+        ("label", label),
+        ("rows", f"{training['rows']:,}{left_out}"),
+    ]
     how = f", scaled ({training['scale']})" if encoding.scale is not None else ""
-    how += f"; {counted(training['imputed'], 'missing value')} imputed with the mean" if training["imputed"] else ""
+    how += (
+        f"; {counted(training['imputed'], 'missing value')} imputed with the mean"
+        if training["imputed"]
+        else ""
+    )
     if numbers := [name for name in schema.numbers if name not in schema.dates]:
         rows.append(("numbers", listed(numbers) + how))
     if schema.dates:
@@ -48,10 +65,14 @@ def describe(model: "Model") -> list[Row]:
         rows.append(("threshold", f"{model.threshold:g}"))
     outcome = "converged" if training["converged"] else "DID NOT CONVERGE"
     effort = f"{counted(training['rounds'], 'round')} on {counted(training['shards'], 'shard')}"
-    rows.append(("fit", f"{outcome}: {training['solver']}, {effort}, objective {training['objective']:.9g}"))
+    rows.append(
+        ("fit", f"{outcome}: {training['solver']}, {effort}, objective {training['objective']:.9g}")
+    )
     if "gap" in training:
         counts = " > ".join(f"{step['support_vectors']:,}" for step in training["history"])
-        rows.append(("vectors", f"{counts}; final gap {training['gap']:.2g}; gamma {training['gamma']:.6g}"))
+        rows.append(
+            ("vectors", f"{counts}; final gap {training['gap']:.2g}; gamma {training['gamma']:.6g}")
+        )
     return rows
 
 
@@ -69,5 +90,10 @@ def scores(report: dict[str, Any], origin: str) -> list[Row]:
     if report["imputed"] or report["unseen"]:
         rows.append(("values", repairs(report)))
     if report["unseen_labels"]:
-        rows.append(("labels", f"{counted(report['unseen_labels'], 'row')} of unknown classes, counted as wrong"))
+        rows.append(
+            (
+                "labels",
+                f"{counted(report['unseen_labels'], 'row')} of unknown classes, counted as wrong",
+            )
+        )
     return rows

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from mapfit.core.plain import plain
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
+Matrix: TypeAlias = Any
+"""A NumPy array or a SciPy CSR matrix."""
 
 TILE_BYTES = 1 << 21
 """A tile stays in the processor's cache between two products."""
@@ -38,7 +39,13 @@ class Block:
         if sparse.issparse(self.X):
             # Slicing CSR copies it, so a sparse block is cut only if it has very many rows.
             whole = len(self) <= SPARSE_TILE_ROWS
-            yield from [self] if whole else (self[at : at + SPARSE_TILE_ROWS] for at in range(0, len(self), SPARSE_TILE_ROWS))
+            yield from (
+                [self]
+                if whole
+                else (
+                    self[at : at + SPARSE_TILE_ROWS] for at in range(0, len(self), SPARSE_TILE_ROWS)
+                )
+            )
             return
         step = max(256, TILE_BYTES // (8 * max(self.X.shape[1], 8)))
         for start in range(0, len(self), step):

@@ -1,15 +1,12 @@
 """URIs and the file systems behind them."""
 
 import os
-import stat
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from mapfit.core.errors import InputError, MapfitError, quote, require
+from mapfit.core.errors import InputError, quote, require
 
 PathLike = str | os.PathLike[str]
 

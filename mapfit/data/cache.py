@@ -36,7 +36,8 @@ class Cache:
         self._lock = threading.Lock()
 
     def through(self, key: str, make: Callable[[], Iterable[T]]) -> Iterator[T]:
-        """The chunks stored under `key`, or else those of `make()`, which are stored as they pass."""
+        """The chunks stored under `key`, or else those of `make()`, which are stored as they
+        pass."""
         if key in self._held:
             yield from self._held[key]
             return
@@ -111,7 +112,10 @@ class _Spill:
             if shutil.disk_usage(self._draft.parent).free < sum(sizes) + DISK_RESERVE:
                 raise OSError("the disk is nearly full")
             with self._draft.open("ab") as file:
-                for part in (memoryview(struct.pack(f"{1 + len(sizes)}q", len(sizes), *sizes)), *parts):
+                for part in (
+                    memoryview(struct.pack(f"{1 + len(sizes)}q", len(sizes), *sizes)),
+                    *parts,
+                ):
                     file.write(part)
                     file.write(bytes(-part.nbytes % ALIGN))
         except OSError:

@@ -50,11 +50,19 @@ def inspect(file: File, kind: str) -> tuple[pa.Table, list[tuple[int, int]]]:
             for group in map(metadata.row_group, range(metadata.num_row_groups))
         ]
         stored_index = (fields.pandas_metadata or {}).get("index_columns", [])
-        fields = pa.schema(f for f in fields if not (f.name in stored_index and f.name.startswith("__index")))
-        texts = [field.name for field in fields if not pa.types.is_primitive(field.type) and not pa.types.is_nested(field.type)]
+        fields = pa.schema(
+            f for f in fields if not (f.name in stored_index and f.name.startswith("__index"))
+        )
+        texts = [
+            field.name
+            for field in fields
+            if not pa.types.is_primitive(field.type) and not pa.types.is_nested(field.type)
+        ]
         batch = next(reader.iter_batches(1000, columns=texts), None) if texts else None
         count = batch.num_rows if batch else 0
-        columns = [batch[f.name] if batch and f.name in texts else pa.nulls(count, f.type) for f in fields]
+        columns = [
+            batch[f.name] if batch and f.name in texts else pa.nulls(count, f.type) for f in fields
+        ]
         return pa.table(columns, names=fields.names), groups
 
 
@@ -77,7 +85,9 @@ class ColumnarPiece:
     def read(self, schema: Schema) -> Iterator[Rows]:
         with _opened(self.file, self.kind) as reader:
             own = (reader.schema if self.kind == "arrow" else reader.schema_arrow).names
-            names = Names([*own, *(key for key, _ in self.file.partition if key not in own)], self.file.name)
+            names = Names(
+                [*own, *(key for key, _ in self.file.partition if key not in own)], self.file.name
+            )
             stored = {name: names.exact(name) for name in schema.wanted()}
             at = self.first
             for whole in self._batches(reader, sorted(set(stored.values()) & set(own))):

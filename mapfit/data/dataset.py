@@ -42,13 +42,20 @@ class Dataset:
     scale: str | None = None
     holdout: Holdout | None = None
 
-    def split(self, fraction: float, by: str | None = None, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+    def split(
+        self, fraction: float, by: str | None = None, seed: int = 0
+    ) -> tuple["Dataset", "Dataset"]:
         """Training rows, and about `fraction` held out: at random, or those latest in `by`."""
         if not 0 < fraction < 1:
-            raise InputError(f"the share of rows to hold out must lie between 0 and 1, not {fraction}")
+            raise InputError(
+                f"the share of rows to hold out must lie between 0 and 1, not {fraction}"
+            )
         if self.holdout:
             raise InputError("this data set is already one side of a split")
-        train, test = (dataclasses.replace(self, holdout=Holdout(fraction, by, seed, side)) for side in (False, True))
+        train, test = (
+            dataclasses.replace(self, holdout=Holdout(fraction, by, seed, side))
+            for side in (False, True)
+        )
         return train, test
 
     def open(self) -> list[Source]:
@@ -75,7 +82,9 @@ class Dataset:
         taken |= {weight} if weight else set()
         chosen = list(dict.fromkeys(names.exact(name) for name in self.features))
         if clash := taken.intersection(chosen):
-            raise InputError(f"{quote(clash.pop())} is the label or the weight, so it cannot be a feature too")
+            raise InputError(
+                f"{quote(clash.pop())} is the label or the weight, so it cannot be a feature too"
+            )
         taken |= {names.exact(name) for name in self.ignore}
         if not chosen and kinds.get("features") == "vector":
             chosen = ["features"]
@@ -86,7 +95,9 @@ class Dataset:
             raise InputError(f"{sources[0].name}: no column is left to be a feature")
         vectors = [name for name in chosen if kinds[name] == "vector"]
         if vectors and len(chosen) > 1:
-            raise InputError(f"{quote(vectors[0])} holds vectors, so it must be the only feature: see --features")
+            raise InputError(
+                f"{quote(vectors[0])} holds vectors, so it must be the only feature: see --features"
+            )
         schema = Schema(
             numbers=[name for name in chosen if kinds[name] not in ("category", "vector")],
             categories=[name for name in chosen if kinds[name] == "category"],
@@ -112,29 +123,53 @@ class Dataset:
         """The columns that `categorical` names, as the data spells them."""
         return {_columns(sources)[0].exact(name) for name in self.categorical}
 
-    def schema_like(self, sources: list[Source], trained: Schema, width: int, labelled: bool) -> Schema:
+    def schema_like(
+        self, sources: list[Source], trained: Schema, width: int, labelled: bool
+    ) -> Schema:
         """What to read for a model that was trained with another schema."""
         label = trained.label if labelled else None
         if label and self.label:
             column, above = _split_label(self.label)
             label = dataclasses.replace(label, column=column or label.column, above=above)
-        schema = dataclasses.replace(trained, label=label, weight=self.weight if labelled else None, order=None)
+        schema = dataclasses.replace(
+            trained, label=label, weight=self.weight if labelled else None, order=None
+        )
         if not sources[0].columns:
             self._refuse_column_options(sources[0])
             if trained.categories or (trained.is_named and not self.memory):
-                raise InputError(f"{sources[0].name}: the model needs a table with named columns, such as {quote([*trained.numbers, *trained.categories][0])}")
+                raise InputError(
+                    f"{sources[0].name}: the model needs a table with named columns, such as"
+                    f" {quote([*trained.numbers, *trained.categories][0])}"
+                )
             return schema
         names, kinds = _columns(sources)
         if not trained.is_named:
             # The model knows only positions: take the table's vector, or its columns in order.
-            spare = [self.weight, *self.ignore, label.column if label else trained.label and trained.label.column]
+            spare = [
+                self.weight,
+                *self.ignore,
+                label.column if label else trained.label and trained.label.column,
+            ]
             spare += [_split_label(self.label or "")[0]]
-            left_out = set() if self.memory else {names.exact(name) for name in spare if name and name in names}
+            left_out = (
+                set()
+                if self.memory
+                else {names.exact(name) for name in spare if name and name in names}
+            )
             chosen = list(self.features) or [name for name in names.names if name not in left_out]
-            vectors = [name for name in (trained.vector, "features", *chosen) if kinds.get(name or "") == "vector"]
+            vectors = [
+                name
+                for name in (trained.vector, "features", *chosen)
+                if kinds.get(name or "") == "vector"
+            ]
             if not vectors and len(chosen) != width:
-                raise InputError(f"{sources[0].name} has {len(chosen)} features, but the model is expecting {width} features as input")
-            schema = dataclasses.replace(schema, vector=next(iter(vectors), None), numbers=[] if vectors else chosen)
+                raise InputError(
+                    f"{sources[0].name} has {len(chosen)} features, but the model is expecting"
+                    f" {width} features as input"
+                )
+            schema = dataclasses.replace(
+                schema, vector=next(iter(vectors), None), numbers=[] if vectors else chosen
+            )
         return self._ordered(schema, sources)
 
     def _ordered(self, schema: Schema, sources: list[Source]) -> Schema:
@@ -142,18 +177,29 @@ class Dataset:
             return schema
         names, kinds = _columns(sources)
         order = names.exact(self.holdout.by)
-        dates = [*schema.dates, order] if kinds[order] == "date" and order not in schema.dates else schema.dates
+        dates = (
+            [*schema.dates, order]
+            if kinds[order] == "date" and order not in schema.dates
+            else schema.dates
+        )
         return dataclasses.replace(schema, order=order, dates=dates)
 
-    def _label(self, names: Names, kinds: dict[str, str | None], task: Task | None, source: Source) -> Label | None:
-        column, above = (self.label, None) if self.label in kinds else _split_label(self.label or "")
+    def _label(
+        self, names: Names, kinds: dict[str, str | None], task: Task | None, source: Source
+    ) -> Label | None:
+        column, above = (
+            (self.label, None) if self.label in kinds else _split_label(self.label or "")
+        )
         if not column:
             usual = [name for name in LABEL_NAMES if name in names]
             if task is None and (not usual or self.label == ""):
                 return None
             if len(usual) != 1:
                 listed = ", ".join(map(quote, names.names[:30]))
-                raise InputError(f"{source.name}: name the label's column with --label. The columns are {listed}{_no_header(source)}")
+                raise InputError(
+                    f"{source.name}: name the label's column with --label. The columns are"
+                    f" {listed}{_no_header(source)}"
+                )
             column = usual[0]
         try:
             column = names.exact(column)
@@ -161,7 +207,10 @@ class Dataset:
             raise InputError(f"{error}{_no_header(source)}") from None
         is_text = above is None and kinds[column] in ("category", "flag") and task != "regress"
         if task == "regress" and kinds[column] == "category":
-            raise InputError(f"the label {quote(column)} holds words, and this learner predicts numbers: use a classifier")
+            raise InputError(
+                f"the label {quote(column)} holds words, and this learner predicts numbers: use a"
+                " classifier"
+            )
         return Label(column, above, is_text, is_class=is_text or task == "classify")
 
     def _refuse_column_options(self, source: Source) -> None:
@@ -174,7 +223,9 @@ class Dataset:
             "--split-by": self.holdout and self.holdout.by,
         }
         if option := next((option for option, value in named.items() if value), None):
-            raise InputError(f"{source.name}: {option} names columns of a table, and LIBSVM text has none")
+            raise InputError(
+                f"{source.name}: {option} names columns of a table, and LIBSVM text has none"
+            )
 
 
 def _no_header(source: Source) -> str:
@@ -192,7 +243,9 @@ def _split_label(text: str) -> tuple[str, float | None]:
     except ValueError:
         above = math.nan
     if not math.isfinite(above):
-        raise InputError(f"the label {quote(text)} must be a column, or have the form COLUMN>NUMBER")
+        raise InputError(
+            f"the label {quote(text)} must be a column, or have the form COLUMN>NUMBER"
+        )
     return column.strip(), above
 
 
@@ -212,7 +265,10 @@ def _check_same_columns(sources: list[Source], names: Names, ignore: Sequence[st
     for source in sources[1:]:
         for name, _ in source.columns:
             if name not in names and name not in ignored:
-                raise InputError(f"{source.name} has a column {quote(name)} that {sources[0].name} lacks: choose columns with --features")
+                raise InputError(
+                    f"{source.name} has a column {quote(name)} that {sources[0].name} lacks:"
+                    " choose columns with --features"
+                )
 
 
 def read(
@@ -232,7 +288,11 @@ def read(
 
     The keywords are the column and file options of `mapfit train`; see docs/data.md.
     """
-    flat = [os.fspath(one) for some in locations for one in ([some] if isinstance(some, str | os.PathLike) else some)]
+    flat = [
+        os.fspath(one)
+        for some in locations
+        for one in ([some] if isinstance(some, str | os.PathLike) else some)
+    ]
     if not flat:
         raise InputError("name at least one file, folder or URI to read")
     if scale not in (None, *SCALINGS):
@@ -243,4 +303,14 @@ def read(
 
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
     options = FileOptions(listed(columns), delimiter, decimal, "" if quote == "none" else quote)
-    return Dataset(tuple(flat), None, options, label, listed(features), listed(ignore), weight, listed(categorical), scale)
+    return Dataset(
+        tuple(flat),
+        None,
+        options,
+        label,
+        listed(features),
+        listed(ignore),
+        weight,
+        listed(categorical),
+        scale,
+    )

@@ -65,16 +65,26 @@ class DelimitedPiece:
             return self._line(offset, self._records(offset, text)[row][0])
 
         own = len(self.header.names)
-        names = Names([*self.header.names, *(key for key, _ in self.file.partition if key not in self.header.names)], self.file.name)
+        names = Names(
+            [
+                *self.header.names,
+                *(key for key, _ in self.file.partition if key not in self.header.names),
+            ],
+            self.file.name,
+        )
         places = {name: names.index(name) for name in schema.wanted()}
-        is_number = {places[name]: plain for name, plain in schema.wanted().items() if places[name] < own}
+        is_number = {
+            places[name]: plain for name, plain in schema.wanted().items() if places[name] < own
+        }
         try:
             table = self._parse(text, is_number or {0: False})
         except pa.ArrowInvalid as error:
             for line, cells in self._records(offset, text):
                 if len(cells) != own:
                     fields = f"{len(cells)} field{'s' * (len(cells) != 1)}"
-                    raise InputError(f"{self._line(offset, line)}: the row has {fields}, not {own}") from None
+                    raise InputError(
+                        f"{self._line(offset, line)}: the row has {fields}, not {own}"
+                    ) from None
             raise InputError(f"{self.file.name}: {error}") from error
         if table.num_rows:
             constant = partition_columns(self.file.partition, table.num_rows)
@@ -87,7 +97,9 @@ class DelimitedPiece:
     def _parse(self, text: bytes, is_number: dict[int, bool]) -> pa.Table:
         """Arrow converts plain numbers. Anything unusual is left as text, for `values` to judge."""
         try:
-            table = self._arrow(text, is_number if self.header.notation.decimal else dict.fromkeys(is_number, False))
+            table = self._arrow(
+                text, is_number if self.header.notation.decimal else dict.fromkeys(is_number, False)
+            )
             if not _has_empty_row(table):
                 return table
         except pa.ArrowInvalid:
@@ -111,7 +123,9 @@ class DelimitedPiece:
                 newlines_in_values=bool(dialect.quote) and dialect.quote.encode() in text,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types={str(p): pa.float64() if plain else pa.string() for p, plain in is_number.items()},
+                column_types={
+                    str(p): pa.float64() if plain else pa.string() for p, plain in is_number.items()
+                },
                 include_columns=[str(place) for place in is_number],
                 null_values=MISSING_NUMBER,
                 decimal_point=self.header.notation.decimal or ".",
@@ -132,7 +146,11 @@ class DelimitedPiece:
         dialect = self.header.dialect
         if not dialect.quote or dialect.quote.encode() not in text:
             return quoted, -1, -1
-        marks = (ord(dialect.delimiter), ord(dialect.quote), ord(dialect.escape) if dialect.escape else -1)
+        marks = (
+            ord(dialect.delimiter),
+            ord(dialect.quote),
+            ord(dialect.escape) if dialect.escape else -1,
+        )
         is_open, first_record, stray = _follow_quotes(np.frombuffer(text, np.uint8), quoted, *marks)
         return is_open, first_record, stray
 
@@ -145,7 +163,10 @@ def align(pieces: list[DelimitedPiece], quotings: list[Quoting]) -> list[Delimit
         quoted = quoting.ends_quoted[quoted]
     cuts = [start for start in starts if start is not None]
     file, header, stops = pieces[0].file, pieces[0].header, [*cuts[1:], pieces[-1].stop]
-    return [DelimitedPiece(file, header, start, max(start, stop)) for start, stop in zip(cuts, stops, strict=True)]
+    return [
+        DelimitedPiece(file, header, start, max(start, stop))
+        for start, stop in zip(cuts, stops, strict=True)
+    ]
 
 
 def _has_empty_row(table: pa.Table) -> bool:
@@ -153,7 +174,9 @@ def _has_empty_row(table: pa.Table) -> bool:
     empty = pa.scalar(True)
     for column in sorted(table.columns, key=lambda column: column.type == pa.string()):
         is_text = column.type == pa.string()
-        empty = pc.and_(empty, pc.equal(pc.utf8_trim_whitespace(column), "") if is_text else column.is_null())
+        empty = pc.and_(
+            empty, pc.equal(pc.utf8_trim_whitespace(column), "") if is_text else column.is_null()
+        )
         if not pc.any(empty).as_py():
             return False
     return True

@@ -31,7 +31,9 @@ class FileOptions:
             raise InputError(f"--decimal takes '.' or ',', not {self.decimal!r}")
         if self.quote and len(self.quote.encode()) != 1:
             raise InputError(f"--quote takes one ASCII character or 'none', not {self.quote!r}")
-        if {self.delimiter, self.quote} & {"\n", "\r"} or (self.quote and self.quote == self.delimiter):
+        if {self.delimiter, self.quote} & {"\n", "\r"} or (
+            self.quote and self.quote == self.delimiter
+        ):
             raise InputError("--delimiter and --quote must differ, and cannot be line breaks")
 
 
@@ -71,7 +73,9 @@ class Header:
     notation: Notation
 
 
-def read_header(head: bytes, name: str, options: FileOptions, known: Dialect | None) -> Header | None:
+def read_header(
+    head: bytes, name: str, options: FileOptions, known: Dialect | None
+) -> Header | None:
     """The header of a file that starts with these whole lines, or None if it has no rows."""
     try:
         text = head.decode("utf-8-sig")
@@ -91,22 +95,30 @@ def read_header(head: bytes, name: str, options: FileOptions, known: Dialect | N
     rows = [cells for _, cells in records if len(cells) == width][: max(20, SAMPLE_CELLS // width)]
     kinds = [kind_of(column) for column in zip(*rows[len(rows) // 2 :], strict=True)]
 
-    first = next((i for i, (_, cells) in enumerate(records[:-1]) if not _is_title(cells, width)), len(records) - 1)
+    first = next(
+        (i for i, (_, cells) in enumerate(records[:-1]) if not _is_title(cells, width)),
+        len(records) - 1,
+    )
     cells = [cell.strip() for cell in records[first][1]]
     # A header that disagrees with its rows is still the header: the reader names the first bad row.
     is_header = len(cells) != width and kind_of(cells) == "category"
     if options.columns:
-        is_header = [cell.casefold() for cell in cells] == [n.casefold() for n in options.columns] or (
+        is_header = [cell.casefold() for cell in cells] == [
+            n.casefold() for n in options.columns
+        ] or (
             any(kind in ("number", "flag", "date") for kind in kinds) and _is_header(cells, kinds)
         )
         if len(options.columns) != width:
-            raise InputError(f"{name}: --columns names {len(options.columns)} columns, but rows have {width}")
+            raise InputError(
+                f"{name}: --columns names {len(options.columns)} columns, but rows have {width}"
+            )
     else:
         is_header = is_header or _is_header(cells, kinds)
     if not is_header and any(kind_of(cells) != "category" for _, cells in records[:first]):
         first = 0  # With no header below them, sparse rows of numbers are data.
     names = options.columns or [
-        cell or f"column{place}" for place, cell in enumerate(cells if is_header else [""] * width, 1)
+        cell or f"column{place}"
+        for place, cell in enumerate(cells if is_header else [""] * width, 1)
     ]
     body = records[first + is_header :]
     if not body:
@@ -116,9 +128,16 @@ def read_header(head: bytes, name: str, options: FileOptions, known: Dialect | N
     sample = [cells for _, cells in body if len(cells) == len(names)][: len(rows)]
     columns = list(zip(*sample, strict=True)) or [()] * len(names)
     kinds = [kind_of(column) for column in columns]
-    typed = (cell for column, kind in zip(columns, kinds, strict=True) if kind != "category" for cell in column)
+    typed = (
+        cell
+        for column, kind in zip(columns, kinds, strict=True)
+        if kind != "category"
+        for cell in column
+    )
     notation = Notation.of(typed, dialect.delimiter, options.decimal)
-    return Header(dialect, tuple(names), is_header or bool(options.columns), start, tuple(kinds), notation)
+    return Header(
+        dialect, tuple(names), is_header or bool(options.columns), start, tuple(kinds), notation
+    )
 
 
 def _is_title(cells: list[str], width: int) -> bool:
@@ -131,7 +150,9 @@ def _is_title(cells: list[str], width: int) -> bool:
 
 def _is_header(cells: list[str], kinds: list[str | None]) -> bool:
     """Names stand above numbers or dates. Where all is text, the first row is taken for names."""
-    typed = [cell for cell, kind in zip(cells, kinds, strict=False) if kind in ("number", "flag", "date")]
+    typed = [
+        cell for cell, kind in zip(cells, kinds, strict=False) if kind in ("number", "flag", "date")
+    ]
     if not typed or (len(cells) > 2 and cells == [str(place) for place in range(len(cells))]):
         return True
     return any(cell not in MISSING_NUMBER and kind_of([cell]) == "category" for cell in typed)
@@ -145,7 +166,10 @@ def _sniff(text: str, options: FileOptions) -> Dialect:
     given = {key: value for key, value in given.items() if value is not None}
     settings = "".join(f", {key} = ${key}" for key in given)
     found = []
-    with tempfile.NamedTemporaryFile(suffix=".csv") as sample, duckdb.connect(config={"threads": 1}) as database:
+    with (
+        tempfile.NamedTemporaryFile(suffix=".csv") as sample,
+        duckdb.connect(config={"threads": 1}) as database,
+    ):
         lines = [line for line in text.splitlines() if line.strip()]
         sample.write("\n".join([*lines, ""]).encode())
         sample.flush()

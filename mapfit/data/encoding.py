@@ -1,4 +1,5 @@
-"""The feature encoding that a model stores: imputing, scaling, one-hot columns and class numbers."""
+"""The feature encoding that a model stores: imputing, scaling, one-hot columns and class
+numbers."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -83,7 +84,11 @@ class Encoding:
         if not rows.indexed:
             return None
         X = rows.numbers
-        return np.asarray(sparse.csr_matrix((X.data**2 * ~self._is_known(X), X.indices, X.indptr), X.shape).sum(axis=1)).ravel()
+        return np.asarray(
+            sparse.csr_matrix((X.data**2 * ~self._is_known(X), X.indices, X.indptr), X.shape).sum(
+                axis=1
+            )
+        ).ravel()
 
     def _is_known(self, X: sparse.csr_matrix) -> np.ndarray:
         base = self.index_base or 0
@@ -93,20 +98,31 @@ class Encoding:
         X, width = rows.numbers, len(self.mean)
         if not rows.indexed:
             if X.shape[1] != width:
-                raise InputError(f"X has {X.shape[1]} features, but the model is expecting {width} features as input")
+                raise InputError(
+                    f"X has {X.shape[1]} features, but the model is expecting {width} features as"
+                    " input"
+                )
             return X
         data, indices, indptr = X.data, X.indices, X.indptr
         if not (known := self._is_known(X)).all():
             notes["unseen"] += int(np.count_nonzero(data[~known]))
-            data, indices, indptr = data[known], indices[known], np.append(0, np.cumsum(known))[indptr]
-        return sparse.csr_matrix((data, indices - (self.index_base or 0), indptr), (len(rows), width))
+            data, indices, indptr = (
+                data[known],
+                indices[known],
+                np.append(0, np.cumsum(known))[indptr],
+            )
+        return sparse.csr_matrix(
+            (data, indices - (self.index_base or 0), indptr), (len(rows), width)
+        )
 
     def _with_categories(self, X: np.ndarray, columns: list[Coded], notes: Counter[str]) -> Matrix:
         """A category that training never saw sets none of its columns."""
         count, numbers = X.shape
         places = np.empty((count, numbers + len(columns)), np.int32)
         places[:, :numbers] = np.arange(numbers)
-        for at, (column, lookup) in enumerate(zip(columns, self._category_places, strict=True), numbers):
+        for at, (column, lookup) in enumerate(
+            zip(columns, self._category_places, strict=True), numbers
+        ):
             known = [lookup.get(canonical(value), -1) for value in (*column.values, MISSING)]
             places[:, at] = np.array(known)[column.codes]
         is_known = places >= 0

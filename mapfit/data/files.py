@@ -113,7 +113,9 @@ class File:
         return line
 
     def long_line(self) -> InputError:
-        return InputError(f"{self.name}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB")
+        return InputError(
+            f"{self.name}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
+        )
 
     def _rest_of_line(self, stream: BinaryIO) -> bytes:
         rest = io.BytesIO()
@@ -149,9 +151,13 @@ def find(location: str) -> list[File]:
     for match in matches:
         for file_path, info in _walk(filesystem, match):
             file_uri = files.sibling(uri, file_path)
-            folders = file_path[root.rfind("/") + 1 if matches != [path] else len(root) :].split("/")
+            folders = file_path[root.rfind("/") + 1 if matches != [path] else len(root) :].split(
+                "/"
+            )
             pairs = (folder.partition("=") for folder in folders[:-1])
-            partition = tuple((unquote(key), unquote(value)) for key, is_set, value in pairs if is_set)
+            partition = tuple(
+                (unquote(key), unquote(value)) for key, is_set, value in pairs if is_set
+            )
             name = location if file_path == path else file_uri
             found.append(File(file_uri, info["size"], _stamp(info), name, partition))
     if not found:
@@ -162,7 +168,9 @@ def find(location: str) -> list[File]:
 def _walk(filesystem: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
     info = filesystem.info(path)
     if info["type"] == "other":
-        raise InputError(f"{path}: not a regular file. Save a pipe's output first, as it is read twice")
+        raise InputError(
+            f"{path}: not a regular file. Save a pipe's output first, as it is read twice"
+        )
     if info["type"] != "directory":
         yield path, info
         return
@@ -180,4 +188,6 @@ def _walk(filesystem: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _is_hidden(name: str) -> bool:
     """Markers and checksums, such as _SUCCESS and .part-0.crc, as Hadoop tells them from data."""
-    return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)
+    return (
+        name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)
+    )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,9 @@ from mapfit.core.limits import MAX_FEATURE_INDEX
 from mapfit.data.files import BOM, File
 from mapfit.data.rows import Rows, Schema, as_label
 
-_LINE = re.compile(rb"[ \t]*(?:[^\s:]+[ \t]+)?(?:qid:\S+[ \t]+)?\d+:[^\s:,;]*(?:[ \t]+\d+:|\s*(?:#|$))")
+_LINE = re.compile(
+    rb"[ \t]*(?:[^\s:]+[ \t]+)?(?:qid:\S+[ \t]+)?\d+:[^\s:,;]*(?:[ \t]+\d+:|\s*(?:#|$))"
+)
 _LABEL_ONLY = re.compile(rb"\s*[-+\d.eE]+\s*(?:#|$)")
 _POWERS = 10.0 ** np.arange(23)
 
@@ -80,7 +83,9 @@ def parse(text: bytes, skip: int = 0) -> tuple[np.ndarray, sparse.csr_matrix]:
         if not np.isfinite(exact).all():
             fault, at = BAD_VALUE, starts[np.isinf(exact).argmax()]
     if fault:
-        raise BadToken(int(at), _explain(fault, text[at : at + 80].split()[0].decode(errors="replace")))
+        raise BadToken(
+            int(at), _explain(fault, text[at : at + 80].split()[0].decode(errors="replace"))
+        )
     stored = indptr[rows]
     shape = (rows, int(indices[:stored].max(initial=-1)) + 1)
     X = sparse.csr_matrix((numbers[:stored], indices[:stored], indptr[: rows + 1]), shape=shape)
@@ -103,7 +108,9 @@ def _finish(buffer: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.nda
     """Correctly rounded values of the numbers that have too many digits for one multiplication."""
     offsets = np.empty(2 * len(starts), np.int32)
     offsets[0::2], offsets[1::2] = starts, stops
-    spans = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(buffer))
+    spans = pa.StringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(buffer)
+    )
     return np.asarray(spans.take(np.arange(0, len(spans), 2)).cast(pa.float64()))
 
 
@@ -120,7 +127,7 @@ def _count(text: np.ndarray) -> tuple[int, int]:
 def _digits(text: np.ndarray, at: int, value: int) -> tuple[int, int]:
     """Read on through a run of digits. The value is meaningless past 18 of them."""
     while True:
-        digit = np.int64(text[np.uint64(at)]) - ZERO
+        digit: Any = np.int64(text[np.uint64(at)]) - ZERO
         if np.uint64(digit) > 9:
             return at, value
         value, at = value * 10 + digit, at + 1

@@ -55,7 +55,7 @@ class Schema:
         as_text = [*self.categories, *self.dates, *self.keep, self.vector, self.order]
         as_text += [label.column] if label and label.is_text else []
         as_number = [*self.numbers, self.weight, label.column if label else None]
-        wanted = {name: True for name in as_number} | {name: False for name in as_text}
+        wanted = dict.fromkeys(as_number, True) | dict.fromkeys(as_text, False)
         return {name: is_number for name, is_number in wanted.items() if name is not None}
 
 
@@ -112,14 +112,18 @@ class Rows:
             numbers=self.numbers[rows],
             categories=[column[rows] for column in self.categories],
             kept={name: column[rows] for name, column in self.kept.items()},
-            **{name: some(getattr(self, name)) for name in ("label", "weight", "order", "position")},
+            **{
+                name: some(getattr(self, name)) for name in ("label", "weight", "order", "position")
+            },
         )
 
     def labelled(self) -> "Rows":
         """The rows that training can use: those with a label, if there is a label column."""
         if self.label is None:
             return self
-        return self[self.label.codes >= 0 if isinstance(self.label, Coded) else ~np.isnan(self.label)]
+        return self[
+            self.label.codes >= 0 if isinstance(self.label, Coded) else ~np.isnan(self.label)
+        ]
 
 
 class Piece(Protocol):

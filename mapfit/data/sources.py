@@ -71,14 +71,20 @@ class ColumnarSource(Source):
     def cut(self, size: int, finely: bool) -> Sequence[Piece]:
         pieces, first = [], 0
         ends = np.cumsum([length for _, length in self.groups])
-        for _, run in itertools.groupby(range(len(ends)), lambda i: (ends[i] - self.groups[i][1] // 2) // size):
+        for _, run in itertools.groupby(
+            range(len(ends)), lambda i: (ends[i] - self.groups[i][1] // 2) // size
+        ):
             numbers = list(run)
             rows, length = map(int, np.sum([self.groups[i] for i in numbers], axis=0))
             groups = range(numbers[0], numbers[-1] + 1)
             step = -(-rows * size // max(length, 1)) if finely and len(groups) == 1 else rows
             for span in _ranges(first, first + rows, step):
                 share = length * (span[1] - span[0]) // max(rows, 1)
-                pieces.append(columnar.ColumnarPiece(self.file, self.kind, self.notation, groups, first, range(*span), share))
+                pieces.append(
+                    columnar.ColumnarPiece(
+                        self.file, self.kind, self.notation, groups, first, range(*span), share
+                    )
+                )
             first += rows
         return pieces
 
@@ -89,7 +95,7 @@ class MemorySource(Source):
 
     rows: Rows
     frame: pa.Table | None = None
-    notation: Notation = Notation()
+    notation: Notation = dataclasses.field(default_factory=Notation)
     first: int = 0
     key = None
 
@@ -100,7 +106,9 @@ class MemorySource(Source):
             return cls("X", size, (), Rows(X, label=label, weight=weight))
         columns = tuple(zip(X.column_names, table.kinds_of(X), strict=True))
         rows = Rows(np.empty((X.num_rows, 0)), label=label, weight=weight)
-        return cls("X", 8 * X.num_rows * X.num_columns, columns, rows, X, table.notation_of(X, None))
+        return cls(
+            "X", 8 * X.num_rows * X.num_columns, columns, rows, X, table.notation_of(X, None)
+        )
 
     def cut(self, size: int, finely: bool) -> Sequence[Piece]:
         count = len(self.rows)
@@ -123,7 +131,13 @@ class MemorySource(Source):
         schema = dataclasses.replace(schema, label=None)
         names = table.Names(self.frame.column_names, self.name)
         columns = {name: self.frame.column(names.index(name)) for name in schema.wanted()}
-        rows = table.to_rows(columns, len(self.rows), schema, self.notation, lambda row: f"X, row {self.first + row + 1}")
+        rows = table.to_rows(
+            columns,
+            len(self.rows),
+            schema,
+            self.notation,
+            lambda row: f"X, row {self.first + row + 1}",
+        )
         yield dataclasses.replace(rows, label=self.rows.label, weight=self.rows.weight)
 
 
@@ -152,7 +166,9 @@ def open_sources(locations: Sequence[str], options: FileOptions) -> list[Source]
     """The files that hold rows, each recognised by its content and not by its name."""
     found = [file for location in locations for file in find(location)]
     dialects: dict[bytes, Dialect] = {}
-    opened = spread(lambda file: _open(file, options, dialects), [file for file in found if file.size])
+    opened = spread(
+        lambda file: _open(file, options, dialects), [file for file in found if file.size]
+    )
     sources = [source for source in opened if source]
     if not sources:
         raise InputError(f"{', '.join(locations)}: there are no rows")
@@ -165,9 +181,16 @@ def _as_libsvm(source: Source) -> Source:
     """A LIBSVM file whose first rows have only labels looks like a table of one column."""
     if not source.columns:
         return source
-    if isinstance(source, TextSource) and source.header and not source.header.is_written and len(source.header.names) == 1:
+    if (
+        isinstance(source, TextSource)
+        and source.header
+        and not source.header.is_written
+        and len(source.header.names) == 1
+    ):
         return dataclasses.replace(source, columns=(), header=None)
-    raise InputError(f"{source.name}: this is a table, but other files of the data set are LIBSVM text")
+    raise InputError(
+        f"{source.name}: this is a table, but other files of the data set are LIBSVM text"
+    )
 
 
 def _open(file: File, options: FileOptions, dialects: dict[bytes, Dialect]) -> Source | None:
@@ -176,25 +199,38 @@ def _open(file: File, options: FileOptions, dialects: dict[bytes, Dialect]) -> S
     partition = tuple((key, kind_of([value])) for key, value in file.partition)
 
     def with_partition(names: Sequence[str], kinds: Sequence[str | None]) -> Any:
-        return (*zip(names, kinds, strict=True), *(pair for pair in partition if pair[0] not in names))
+        return (
+            *zip(names, kinds, strict=True),
+            *(pair for pair in partition if pair[0] not in names),
+        )
 
-    if kind := next((kind for start, kind in columnar.MAGIC.items() if magic.startswith(start)), None):
+    if kind := next(
+        (kind for start, kind in columnar.MAGIC.items() if magic.startswith(start)), None
+    ):
         sample, groups = columnar.inspect(file, kind)
         if not any(rows for rows, _ in groups):
             return None
         columns = with_partition(sample.column_names, table.kinds_of(sample))
-        size, notation = sum(length for _, length in groups), table.notation_of(sample, options.decimal)
+        size, notation = (
+            sum(length for _, length in groups),
+            table.notation_of(sample, options.decimal),
+        )
         return ColumnarSource(file.name, size, columns, file, kind, notation, tuple(groups))
     codec = next((codec for start, codec in CODECS.items() if magic.startswith(start)), None)
     file = dataclasses.replace(file, codec=codec)
     head, size = file.head(), file.size * (INFLATION if codec else 1)
     if head.startswith((b"PAR1", b"PK\x03\x04", b"\xfd7zXZ")):
-        raise InputError(f"{file.name}: unpack this archive or workbook first; gzip, bzip2 and zstd text is read as it is")
+        raise InputError(
+            f"{file.name}: unpack this archive or workbook first; gzip, bzip2 and zstd text is"
+            " read as it is"
+        )
     if libsvm.looks_like(head) and options.delimiter is None and not options.columns:
         return TextSource(file.name, size, (), file, None)
     # Files that start with the same line, as one job's output does, share a dialect.
     first_line = head.partition(b"\n")[0]
-    header = read_header(head, file.name, options, None if b'"' in head else dialects.get(first_line))
+    header = read_header(
+        head, file.name, options, None if b'"' in head else dialects.get(first_line)
+    )
     if header is None:
         return None
     if b'"' not in head:

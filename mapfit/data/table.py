@@ -43,8 +43,12 @@ class Names:
         if len(matches) > 1:
             raise InputError(f"{self._owner}: {len(matches)} columns are named {quote(name)}")
         if not matches:
-            shown = ", ".join(map(quote, self.names[:30])) + (", ..." if len(self.names) > 30 else "")
-            raise InputError(f"{self._owner}: no column is named {quote(name)}. The columns are {shown}")
+            shown = ", ".join(map(quote, self.names[:30])) + (
+                ", ..." if len(self.names) > 30 else ""
+            )
+            raise InputError(
+                f"{self._owner}: no column is named {quote(name)}. The columns are {shown}"
+            )
         return matches[0]
 
     def exact(self, name: str) -> str:
@@ -58,7 +62,11 @@ def partition_columns(partition: Sequence[tuple[str, str]], rows: int) -> dict[s
 
 
 def to_rows(
-    columns: dict[str, Any], count: int, schema: Schema, notation: Notation, where: Callable[[int], str]
+    columns: dict[str, Any],
+    count: int,
+    schema: Schema,
+    notation: Notation,
+    where: Callable[[int], str],
 ) -> Rows:
     """`columns` holds each of `schema.wanted()`. `where(row)` names a row's file and line."""
 
@@ -70,7 +78,9 @@ def to_rows(
             raise InputError(f"{where(row)}, column {quote(name)}: {cause}") from None
 
     def number(name: str, check: Callable[[np.ndarray], np.ndarray] = _finite) -> np.ndarray:
-        return read(name, lambda column: check(values.numbers(column, notation, name in schema.dates)))
+        return read(
+            name, lambda column: check(values.numbers(column, notation, name in schema.dates))
+        )
 
     matrix: Matrix = np.empty((count, len(schema.numbers)), order="F")
     for place, name in enumerate(schema.numbers):
@@ -95,7 +105,9 @@ def to_rows(
 
 def _finite(numbers: np.ndarray) -> np.ndarray:
     if (infinite := np.isinf(numbers)).any():
-        raise BadValue(int(infinite.argmax()), "the value is infinite. Correct it, or --ignore the column")
+        raise BadValue(
+            int(infinite.argmax()), "the value is infinite. Correct it, or --ignore the column"
+        )
     return numbers
 
 
@@ -116,8 +128,12 @@ def is_vector(kind: pa.DataType) -> bool:
     """A list of numbers, or the struct in which Spark ML stores dense and sparse vectors."""
     if pa.types.is_struct(kind):
         return [field.name for field in kind] == ["type", "size", "indices", "values"]
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return bool(is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)))
+    is_list = (
+        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    )
+    return bool(
+        is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
+    )
 
 
 def _vectors(column: Any) -> Matrix:
@@ -135,9 +151,13 @@ def _vectors(column: Any) -> Matrix:
         row = int(np.searchsorted(indptr, finite.argmin(), "right")) - 1
         raise BadValue(row, "the vector holds a value that is not a finite number")
     is_sparse = column.field("type").to_numpy() == 0 if is_struct else np.zeros(len(column), bool)
-    widths = np.where(is_sparse, column.field("size").fill_null(0), lengths) if is_struct else lengths
+    widths = (
+        np.where(is_sparse, column.field("size").fill_null(0), lengths) if is_struct else lengths
+    )
     if (odd := widths != widths[0]).any():
-        raise BadValue(int(odd.argmax()), f"a vector of length {widths[odd][0]} follows one of {widths[0]}")
+        raise BadValue(
+            int(odd.argmax()), f"a vector of length {widths[odd][0]} follows one of {widths[0]}"
+        )
     if widths[0] > MAX_FEATURE_INDEX:
         raise BadValue(0, f"the vector is longer than the limit of {MAX_FEATURE_INDEX:,}")
     if not is_sparse.any():
@@ -163,11 +183,19 @@ def kinds_of(table: pa.Table) -> list[str | None]:
             return "date"
         if pa.types.is_boolean(column.type):
             return "flag"
-        return None if pa.types.is_null(column.type) else "vector" if is_vector(column.type) else "number"
+        return (
+            None
+            if pa.types.is_null(column.type)
+            else "vector"
+            if is_vector(column.type)
+            else "number"
+        )
 
     return [kind(column) for column in table.columns]
 
 
 def notation_of(table: pa.Table, decimal: str | None) -> Notation:
-    texts = (column.slice(0, 1000).drop_null() for column in table.columns if values.is_text(column.type))
+    texts = (
+        column.slice(0, 1000).drop_null() for column in table.columns if values.is_text(column.type)
+    )
     return Notation.of((cell for column in texts for cell in column.to_pylist()), decimal=decimal)

@@ -21,7 +21,7 @@ MISSING_NUMBER = [*MISSING, "na", "n.a.", "None", "none", "Null", "-", "--", "."
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 NUMBER_LIKE = re.compile(
-    r"(?i)[-+−(]?[$€£¥]?\s?[-+−]?(\d[\d.,'’_\s]*|[.,]\d+|inf(inity)?)(e[-+]?\d+)?\s?[$€£¥%)-]?|true|false"
+    r"(?i)[-+\u2212(]?[$€£¥]?\s?[-+\u2212]?(\d[\d.,'\u2019_\s]*|[.,]\d+|inf(inity)?)(e[-+]?\d+)?\s?[$€£¥%)-]?|true|false"
 )
 DATE_LIKE = re.compile(
     r"(?i)(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})"
@@ -29,7 +29,12 @@ DATE_LIKE = re.compile(
 )
 _DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%d-%b-%y"]
 _DAYS += ["%d.%m.%Y", "%d.%m.%y"]
-_DAYS += [mark.join(parts) for mark in "/-" for year in ("%Y", "%y") for parts in (("%d", "%m", year), ("%m", "%d", year))]
+_DAYS += [
+    mark.join(parts)
+    for mark in "/-"
+    for year in ("%Y", "%y")
+    for parts in (("%d", "%m", year), ("%m", "%d", year))
+]
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _EARLIEST = -30_000_000_000
 """A date before the year 1019 is a two-digit year that was read as four digits."""
@@ -47,13 +52,19 @@ class Notation:
     """The spellings of a date that the file's first rows allow."""
 
     @classmethod
-    def of(cls, cells: Iterable[str], delimiter: str = ",", decimal: str | None = None) -> "Notation":
+    def of(
+        cls, cells: Iterable[str], delimiter: str = ",", decimal: str | None = None
+    ) -> "Notation":
         """The notation that a sample of cells shows."""
         distinct = {cell.strip() for cell in cells}
         dates = [cell for cell in distinct if DATE_LIKE.fullmatch(cell)]
         days = tuple(day for day in _DAYS if not _is_contradicted(day, dates))
         if decimal is None:
-            marked = [c for c in distinct.difference(dates) if ("," in c or "." in c) and NUMBER_LIKE.fullmatch(c)]
+            marked = [
+                c
+                for c in distinct.difference(dates)
+                if ("," in c or "." in c) and NUMBER_LIKE.fullmatch(c)
+            ]
             points, commas = (sum(_proves(cell, mark) for cell in marked) for mark in ".,")
             if points or commas:
                 decimal = "," if commas > points else "."
@@ -75,7 +86,9 @@ def _proves(cell: str, mark: str) -> bool:
     if re.match(_grouped(other), cell):
         return False
     plain = other not in cell and cell.count(mark) == 1
-    return plain or (bool(re.match(_grouped(mark), cell)) and (mark in cell or cell.count(other) > 1))
+    return plain or (
+        bool(re.match(_grouped(mark), cell)) and (mark in cell or cell.count(other) > 1)
+    )
 
 
 def _is_contradicted(day: str, dates: list[str]) -> bool:
@@ -87,7 +100,8 @@ def _is_contradicted(day: str, dates: list[str]) -> bool:
 
 
 def kind_of(cells: Iterable[str]) -> str | None:
-    """What most of a column's cells are: "number", "flag", "date" or "category". None if all are missing."""
+    """What most of a column's cells are: "number", "flag", "date" or "category". None if all are
+    missing."""
     present = [text for cell in cells if (text := cell.strip()) not in MISSING_NUMBER]
     if not present:
         return None
@@ -100,7 +114,9 @@ def kind_of(cells: Iterable[str]) -> str | None:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+    return bool(
+        pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+    )
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -114,8 +130,11 @@ def _present(column: pa.Array, missing: list[str]) -> pa.Array:
     return pc.if_else(pc.is_in(text, pa.array(missing)), None, text)
 
 
-def numbers(column: pa.Array | pa.ChunkedArray, notation: Notation, is_date: bool = False) -> np.ndarray:
-    """Float64 values, NaN where missing. Dates become seconds since 1970. Infinity is let through."""
+def numbers(
+    column: pa.Array | pa.ChunkedArray, notation: Notation, is_date: bool = False
+) -> np.ndarray:
+    """Float64 values, NaN where missing. Dates become seconds since 1970. Infinity is let
+    through."""
     column = whole(column)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
@@ -140,12 +159,15 @@ def _seconds(column: pa.Array) -> np.ndarray:
 
 
 def _parse(original: pa.Array, decimal: str | None) -> np.ndarray:
-    text = pc.replace_substring(original, "−", "-")
+    text = pc.replace_substring(original, "\N{MINUS SIGN}", "-")
     if decimal:
         bare = pc.replace_substring_regex(text, rf"[^-+\d{decimal}]", "")
         is_grouped = pc.match_substring_regex(text, _grouped(decimal))
-        # With a decimal comma, any other point makes the number unreadable, and not ten times larger.
-        text = pc.if_else(is_grouped, bare, pc.replace_substring(text, "." if decimal == "," else ",", "!"))
+        # With a decimal comma, any other point makes the number unreadable, and not ten times
+        # larger.
+        text = pc.if_else(
+            is_grouped, bare, pc.replace_substring(text, "." if decimal == "," else ",", "!")
+        )
         text = pc.replace_substring(text, ",", ".")
     for word, digit in (("true", "1"), ("false", "0")):
         text = pc.if_else(pc.equal(pc.utf8_lower(text), word), digit, text)
@@ -153,7 +175,11 @@ def _parse(original: pa.Array, decimal: str | None) -> np.ndarray:
     if (row := pc.index(is_number, False).as_py()) >= 0:
         cell = original[row].as_py()
         if re.fullmatch(r"[-+]?[\d.,]+", cell):
-            problem = "could be read in two ways" if decimal is None else f"does not fit the decimal mark {decimal!r}"
+            problem = (
+                "could be read in two ways"
+                if decimal is None
+                else f"does not fit the decimal mark {decimal!r}"
+            )
             raise BadValue(row, f"{quote(cell)} {problem}. Give the mark with --decimal")
         raise BadValue(
             row,
@@ -179,12 +205,18 @@ def _dates(text: pa.Array, notation: Notation) -> np.ndarray:
             continue
         # strptime rolls 30 February over into March, so the day must be among those written.
         written = [pc.utf8_ltrim(day_numbers.field(part), "0") for part in "abc"]
-        is_real = np.any([pc.equal(part, pc.day(parsed).cast(pa.string())).fill_null(False) for part in written], axis=0)
+        is_real = np.any(
+            [pc.equal(part, pc.day(parsed).cast(pa.string())).fill_null(False) for part in written],
+            axis=0,
+        )
         reading = _seconds(parsed)
         is_read = is_real & (reading > _EARLIEST)
         unclear |= is_read & (np.abs(reading - seconds) > 0)
         seconds = np.where(is_read, reading, seconds)
-    for bad, cause in ((np.isnan(seconds), "is not a date"), (unclear, "has day and month in an unknown order")):
+    for bad, cause in (
+        (np.isnan(seconds), "is not a date"),
+        (unclear, "has day and month in an unknown order"),
+    ):
         if bad.any():
             cell = spelt[int(bad.argmax())]
             raise BadValue(
@@ -200,7 +232,9 @@ def coded(column: pa.Array | pa.ChunkedArray) -> Coded:
     column = whole(column)
     if not pa.types.is_dictionary(column.type):
         try:
-            column = (column.cast(pa.string()) if pa.types.is_null(column.type) else column).dictionary_encode()
+            column = (
+                column.cast(pa.string()) if pa.types.is_null(column.type) else column
+            ).dictionary_encode()
         except pa.ArrowException:
             raise BadValue(0, f"its values are of type {column.type}, not categories") from None
     values = column.dictionary

@@ -38,13 +38,17 @@ def to_table(rows: Rows, schema: Schema) -> pa.Table:
         for name, numbers in zip(schema.numbers, rows.numbers.T, strict=True):
             column = pa.array(numbers, from_pandas=True)
             if name in schema.dates:
-                column = pc.round(pc.multiply(column, 1e6)).cast(pa.int64()).cast(pa.timestamp("us"))
+                column = (
+                    pc.round(pc.multiply(column, 1e6)).cast(pa.int64()).cast(pa.timestamp("us"))
+                )
             columns[name] = column
         for name, coded in zip(schema.categories, rows.categories, strict=True):
             columns[name] = _text(coded)
         return pa.table(columns)
     if schema.label:
-        columns[schema.label.column] = _text(rows.label) if isinstance(rows.label, Coded) else pa.array(rows.label)
+        columns[schema.label.column] = (
+            _text(rows.label) if isinstance(rows.label, Coded) else pa.array(rows.label)
+        )
     X = sparse.csr_matrix(rows.numbers)
     parts = {
         "type": np.zeros(len(rows), np.int8),
@@ -57,12 +61,17 @@ def to_table(rows: Rows, schema: Schema) -> pa.Table:
 
 
 def _text(coded: Coded) -> pa.Array:
-    return pa.array(coded.values).cast(pa.string()).take(pa.array(coded.codes, mask=coded.codes < 0))
+    return (
+        pa.array(coded.values).cast(pa.string()).take(pa.array(coded.codes, mask=coded.codes < 0))
+    )
 
 
 def arrow_file(table: pa.Table) -> bytes:
     """An uncompressed Arrow file, in batches of the size that a worker decodes at once."""
-    sink, rows = pa.BufferOutputStream(), max(1, CHUNK_BYTES * table.num_rows // max(table.nbytes, 1))
+    sink, rows = (
+        pa.BufferOutputStream(),
+        max(1, CHUNK_BYTES * table.num_rows // max(table.nbytes, 1)),
+    )
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks(), max_chunksize=rows)
     return bytes(sink.getvalue())

@@ -3,7 +3,15 @@
 from mapfit.engines.base import Engine
 from mapfit.engines.local import LocalEngine
 from mapfit.engines.mrjob import MrjobEngine
-from mapfit.engines.session import EngineLike, Session, session
+from mapfit.engines.sessions import EngineLike, Session, session
 from mapfit.engines.spark import SparkEngine
 
-__all__ = ["Engine", "EngineLike", "LocalEngine", "MrjobEngine", "Session", "SparkEngine", "session"]
+__all__ = [
+    "Engine",
+    "EngineLike",
+    "LocalEngine",
+    "MrjobEngine",
+    "Session",
+    "SparkEngine",
+    "session",
+]

@@ -41,7 +41,8 @@ def digest(code: bytes) -> str:
 
 
 def install(wanted: str, hint: str, fetch: Callable[[], bytes]) -> None:
-    """Put the code with this digest first on the path: from the driver's folder `hint`, or unpacked.
+    """Put the code with this digest first on the path: from the driver's folder `hint`, or
+    unpacked.
 
     It is unpacked once per machine, to a folder in which Numba can keep what it compiles.
     """

@@ -1,4 +1,5 @@
-"""Rounds through mrjob: inline, in local processes, on Hadoop or on EMR. Each round is one MRJob."""
+"""Rounds through mrjob: inline, in local processes, on Hadoop or on EMR. Each round is one
+MRJob."""
 
 import getpass
 import logging
@@ -33,7 +34,9 @@ class MrjobEngine(Engine):
 
     @contextmanager
     def connect(self, scratch: Path) -> Iterator[Workers]:
-        given = shlex.split(self.arguments) if isinstance(self.arguments, str) else list(self.arguments)
+        given = (
+            shlex.split(self.arguments) if isinstance(self.arguments, str) else list(self.arguments)
+        )
         with ExitStack() as cleanup:
             yield _Runner(["-r", "local", *given], scratch, cleanup)
 
@@ -50,7 +53,8 @@ def _refuse(message: str) -> None:
 
 
 def split_arguments(arguments: Sequence[str], own: Collection[str]) -> tuple[list[str], list[str]]:
-    """A command line's own words, and those that are mrjob's. An option in `own` is never mrjob's."""
+    """A command line's own words, and those that are mrjob's. An option in `own` is never
+    mrjob's."""
     actions = _job([]).arg_parser._option_string_actions
     ours: list[str] = []
     theirs: list[str] = []
@@ -69,13 +73,20 @@ class _Runner(Workers):
         job = _job(arguments)
         self._runner, self._scratch, self._cleanup = job.options.runner, scratch, cleanup
         if self._runner not in RUNNERS:
-            raise InputError(f"mrjob's runner must be one of {', '.join(RUNNERS)}, not {self._runner!r}")
+            raise InputError(
+                f"mrjob's runner must be one of {', '.join(RUNNERS)}, not {self._runner!r}"
+            )
         self.on_this_machine = self._runner in ("inline", "local")
-        self.slots = {"inline": 1, "local": job.options.num_cores or threads.cores()}.get(self._runner, CLUSTER_SLOTS)
+        self.slots = {"inline": 1, "local": job.options.num_cores or threads.cores()}.get(
+            self._runner, CLUSTER_SLOTS
+        )
         (scratch / "code").write_bytes(remote.code())
         self._arguments = [
             *("--local-tmp-dir", str(scratch)),
-            *("--files", f"{scratch}/code#mapfit-code.bin,{bootstrap.__file__}#mapfit-bootstrap.py"),
+            *(
+                "--files",
+                f"{scratch}/code#mapfit-code.bin,{bootstrap.__file__}#mapfit-bootstrap.py",
+            ),
             *("--mapfit-code-digest", bootstrap.digest(remote.code())),
             *("--mapfit-code-hint", str(remote.PACKAGE)),
             "--no-check-input-paths",
@@ -106,17 +117,32 @@ class _Runner(Workers):
         # mrjob's own runners keep a job's input and output on local disk.
         folder = tempfile.mkdtemp(dir=self._scratch) if self.on_this_machine else shared
         files.make_private(f"{folder}/input")
-        # Hadoop gives each file a mapper. Local processes start slowly, so they take whole subtrees.
+        # Hadoop gives each file a mapper. Local processes start slowly, so they take whole
+        # subtrees.
         step = 1 << task.level(self.slots) if self.on_this_machine else 1
         for start in range(0, len(shards), step):
-            files.write(f"{folder}/input/{start}", b"%d %d\n" % (start, min(start + step, len(shards))))
+            files.write(
+                f"{folder}/input/{start}", b"%d %d\n" % (start, min(start + step, len(shards)))
+            )
         if self._needs_cluster:
             self._start_cluster()
-        place = f"file://{folder}" if self._runner == "hadoop" and folder.startswith("/") else folder
-        with self._make_runner(["--mapfit-round", f"{shared}/round", "--output-dir", f"{place}/output", f"{place}/input"]) as runner:
+        place = (
+            f"file://{folder}" if self._runner == "hadoop" and folder.startswith("/") else folder
+        )
+        with self._make_runner(
+            [
+                "--mapfit-round",
+                f"{shared}/round",
+                "--output-dir",
+                f"{place}/output",
+                f"{place}/input",
+            ]
+        ) as runner:
             _run(runner)
         filesystem, output = files.locate(f"{folder}/output")
-        parts = [name for name in filesystem.ls(output, detail=False) if "/part-" in name[len(output) :]]
+        parts = [
+            name for name in filesystem.ls(output, detail=False) if "/part-" in name[len(output) :]
+        ]
         lines = [line for name in parts for line in filesystem.cat_file(name).decode().splitlines()]
         files.remove(folder)
         files.remove(shared)
@@ -136,7 +162,9 @@ class _Runner(Workers):
         from mrjob.emr import EMRJobRunner
 
         options = _job(self._arguments)._runner_kwargs()
-        runner = self._cleanup.enter_context(EMRJobRunner(**options | {"mr_job_script": None, "steps": None}))
+        runner = self._cleanup.enter_context(
+            EMRJobRunner(**options | {"mr_job_script": None, "steps": None})
+        )
 
         def terminate() -> None:
             if cluster := runner.get_cluster_id():

@@ -24,7 +24,10 @@ HEARTBEAT_SECONDS = 60
 
 def encode(nodes: Iterable[tuple[Node, bytes]]) -> Iterator[tuple[str, str]]:
     for (level, index), data in nodes:
-        yield str(index << level >> GROUP_LEVEL), f"{level} {index} {base64.b64encode(data).decode()}"
+        yield (
+            str(index << level >> GROUP_LEVEL),
+            f"{level} {index} {base64.b64encode(data).decode()}",
+        )
 
 
 def decode(values: Iterable[str]) -> Iterator[tuple[Node, bytes]]:
@@ -32,7 +35,7 @@ def decode(values: Iterable[str]) -> Iterator[tuple[Node, bytes]]:
         yield (int(level), int(index)), base64.b64decode(data)
 
 
-class RoundJob(MRJob):  # type: ignore[misc]
+class RoundJob(MRJob):
     INTERNAL_PROTOCOL = OUTPUT_PROTOCOL = RawProtocol
 
     def __init__(self, args: list[str] | None = None, refuse: Any = None) -> None:
@@ -49,7 +52,11 @@ class RoundJob(MRJob):  # type: ignore[misc]
     def _task(self) -> Any:
         if "mapfit" not in sys.modules:
             install = runpy.run_path("mapfit-bootstrap.py")["install"]
-            install(self.options.mapfit_code_digest, self.options.mapfit_code_hint, Path("mapfit-code.bin").read_bytes)
+            install(
+                self.options.mapfit_code_digest,
+                self.options.mapfit_code_hint,
+                Path("mapfit-code.bin").read_bytes,
+            )
         from mapfit.engines.remote import Task
 
         return Task.fetch(self.options.mapfit_round)

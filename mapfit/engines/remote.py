@@ -28,7 +28,7 @@ def code() -> bytes:
     return bootstrap.archive(PACKAGE)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.Pickler):
     """Sends the user's own functions and classes by value, as the workers cannot import them."""
 
     def __init__(self, file: io.BytesIO) -> None:
@@ -38,7 +38,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | types.FunctionType):
             module = sys.modules.get(value.__module__)
-            if module and _is_users(module) and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            if (
+                module
+                and _is_users(module)
+                and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+            ):
                 cloudpickle.register_pickle_by_value(module)
                 self.registered.append(module)
         return super().reducer_override(value)
@@ -46,7 +50,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _is_users(module: types.ModuleType) -> bool:
     file = getattr(module, "__file__", None) or ""
-    installed = file.startswith((sysconfig.get_path("stdlib"), f"{PACKAGE}/")) or "-packages/" in file
+    installed = (
+        file.startswith((sysconfig.get_path("stdlib"), f"{PACKAGE}/")) or "-packages/" in file
+    )
     return file.endswith(".py") and not installed and not module.__name__.startswith("pyspark")
 
 
@@ -75,7 +81,8 @@ def _reduce(reducer: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 
 @dataclass(frozen=True)
 class Task:
-    """A round with its shards. Partials leave it pickled, and tagged with their node of the tree."""
+    """A round with its shards. Partials leave it pickled, and tagged with their node of the
+    tree."""
 
     round: Round[Any]
     shards: Sequence[Any]
@@ -90,7 +97,9 @@ class Task:
         """The height of the subtrees that give each slot one task, or at most two."""
         return max(1, len(self.shards) // slots).bit_length() - 1
 
-    def map(self, indices: Iterable[int], rows: cache.Cache, cores: int) -> list[tuple[Node, bytes]]:
+    def map(
+        self, indices: Iterable[int], rows: cache.Cache, cores: int
+    ) -> list[tuple[Node, bytes]]:
         tree = self._tree()
         with cache.using(rows), threads.limited(cores), threads.blas(cores):
             for index in indices:

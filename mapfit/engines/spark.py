@@ -58,7 +58,9 @@ def write_parquet(frame: Any, columns: Sequence[str | None], folder: str) -> Non
     if dict(frame.dtypes).get("features") == "vector":
         wanted = {"features", "label", *columns}
         frame = frame.select([f"`{name}`" for name in frame.columns if name in wanted])
-    uri = f"file://{folder}" if files.scheme(folder) == "file" else folder.replace("s3://", "s3a://")
+    uri = (
+        f"file://{folder}" if files.scheme(folder) == "file" else folder.replace("s3://", "s3a://")
+    )
     frame.write.parquet(uri)
 
 
@@ -152,7 +154,12 @@ def _cache_folder(name: str) -> Path:
 
 
 def _map(
-    task: remote.Task, level: int, cache: tuple[str, int], cores: int, index: int, empty: Iterator[Any]
+    task: remote.Task,
+    level: int,
+    cache: tuple[str, int],
+    cores: int,
+    index: int,
+    empty: Iterator[Any],
 ) -> list[tuple[int, tuple[Node, bytes]]]:
     list(empty)  # Spark discards a Python worker whose task leaves its input unread.
     for ended in [folder for folder in _caches if not folder.exists()]:
@@ -165,7 +172,9 @@ def _map(
     return [(index, node) for node in task.map(indices, rows, cores)]
 
 
-def _combine(task: remote.Task, index: int, nodes: Iterator[Any]) -> list[tuple[int, tuple[Node, bytes]]]:
+def _combine(
+    task: remote.Task, index: int, nodes: Iterator[Any]
+) -> list[tuple[int, tuple[Node, bytes]]]:
     return [(index, node) for node in task.combine(node for _, node in nodes)]
 
 

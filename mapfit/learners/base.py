@@ -30,7 +30,7 @@ class Fitted:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-class Estimator(BaseEstimator):  # type: ignore[misc]
+class Estimator(BaseEstimator):
     """A subclass checks its parameters and runs its rounds. The model does the predicting."""
 
     _task: ClassVar[Task]
@@ -50,7 +50,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Fit arrays, a sparse matrix, a data frame, or a data set from `mapfit.read`."""
         self.check_parameters()
         with job(
-            X, y, sample_weight, task=self._task, engine=self._engine_for(X), n_shards=self.n_shards, table_scale=self._table_scale
+            X,
+            y,
+            sample_weight,
+            task=self._task,
+            engine=self._engine_for(X),
+            n_shards=self.n_shards,
+            table_scale=self._table_scale,
         ) as prepared:
             fitted = self._fit(prepared)
         profile = prepared.profile
@@ -67,9 +73,20 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             **fitted.details,
         }
         parameters = {name: value for name, value in self.get_params().items() if name != "engine"}
-        self.model_ = Model(type(self).__name__, parameters, prepared.encoding, fitted.predictor, profile.guess, training)
+        self.model_ = Model(
+            type(self).__name__,
+            parameters,
+            prepared.encoding,
+            fitted.predictor,
+            profile.guess,
+            training,
+        )
         if fitted.trouble:
-            warnings.warn(f"{type(self).__name__} did not converge: {fitted.trouble}", ConvergenceWarning, stacklevel=2)
+            warnings.warn(
+                f"{type(self).__name__} did not converge: {fitted.trouble}",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -101,14 +118,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 return scoring.scores(live, model, inputs.as_dataset(live, X)[0])
         if X.shape[1] != encoding.width:
             raise InputError(
-                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting {encoding.width} features as input."
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting"
+                f" {encoding.width} features as input."
             )
         return model.scores(Rows(X))
 
     @property
     def _model(self) -> Model:
         if "model_" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet: call fit first.")
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet: call fit first."
+            )
         return self.model_
 
     @property
@@ -146,12 +166,27 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _require_number(
-        self, name: str, least: float = -math.inf, above: float = -math.inf, whole: bool = False, finite: bool = True
+        self,
+        name: str,
+        least: float = -math.inf,
+        above: float = -math.inf,
+        whole: bool = False,
+        finite: bool = True,
     ) -> None:
         value = getattr(self, name)
-        is_number = isinstance(value, numbers.Integral if whole else numbers.Real) and not isinstance(value, bool)
-        if not (is_number and least <= value and above < value and not (finite and math.isinf(value))):
-            bound = f" of at least {least:g}" if least > -math.inf else f" above {above:g}" if above > -math.inf else ""
+        is_number = isinstance(
+            value, numbers.Integral if whole else numbers.Real
+        ) and not isinstance(value, bool)
+        if not (
+            is_number and least <= value and above < value and not (finite and math.isinf(value))
+        ):
+            bound = (
+                f" of at least {least:g}"
+                if least > -math.inf
+                else f" above {above:g}"
+                if above > -math.inf
+                else ""
+            )
             raise InputError(f"{name} must be a {'whole ' * whole}number{bound}, not {value!r}")
 
     def _require_choice(self, name: str, choices: Collection[Any]) -> None:
@@ -160,7 +195,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
 
 
-class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+class Regressor(RegressorMixin, Estimator):
     _task = "regress"
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -169,7 +204,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return math.nan if r2 is None else float(r2)
 
 
-class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+class Classifier(ClassifierMixin, Estimator):
     _task = "classify"
     class_weight: dict[Any, float] | str | None
 
@@ -179,17 +214,24 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy."""
-        return float(self.evaluate(X)["accuracy"] if y is None else super().score(X, y, sample_weight))
+        return float(
+            self.evaluate(X)["accuracy"] if y is None else super().score(X, y, sample_weight)
+        )
 
     def check_parameters(self) -> None:
         super().check_parameters()
         given = self.class_weight
         if isinstance(given, dict):
-            is_valid = all(isinstance(w, numbers.Real) and 0 <= w < math.inf for w in given.values())  # type: ignore[operator]
+            is_valid = all(
+                isinstance(w, numbers.Real) and 0 <= w < math.inf for w in given.values()
+            )
         else:
             is_valid = given is None or (isinstance(given, str) and given == "balanced")
         if not is_valid:
-            raise InputError(f"class_weight must be 'balanced' or map classes to weights of at least 0, not {given!r}")
+            raise InputError(
+                "class_weight must be 'balanced' or map classes to weights of at least 0, not"
+                f" {given!r}"
+            )
 
     def _class_factors(self, job: Job) -> np.ndarray:
         """What `class_weight` multiplies each class's rows by."""
@@ -206,5 +248,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             factors = totals.sum() / len(totals) / np.where(totals > 0, totals, np.inf)
         if np.count_nonzero(totals * factors) < 2:
             only = quote(classes[(totals * factors).argmax()])
-            raise InputError(f"a classifier needs at least 2 classes, but the rows with weight are of only one class, {only}")
+            raise InputError(
+                "a classifier needs at least 2 classes, but the rows with weight are of only one"
+                f" class, {only}"
+            )
         return factors

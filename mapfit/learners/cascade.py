@@ -1,4 +1,5 @@
-"""The cascade (Graf, Cosatto, Bottou, Durdanovic and Vapnik, 2004), as a state that asks for rounds.
+"""The cascade (Graf, Cosatto, Bottou, Durdanovic and Vapnik, 2004), as a state that asks for
+rounds.
 
 Each shard trains on its own rows and sends its support vectors. The driver solves their union,
 and sends that model to all shards, which answer with the rows that violate it. When none does, the
@@ -27,7 +28,8 @@ from mapfit.solvers.svm.pairs import Machines, Trainer
 log = logging.getLogger("mapfit")
 
 FEWEST_VIOLATORS = 4_096
-"""A round may send as many violators as the driver holds rows, and never has to send fewer than this."""
+"""A round may send as many violators as the driver holds rows, and never has to send fewer than
+this."""
 
 
 @plain("cascade")
@@ -37,7 +39,8 @@ class Cascade:
     scheme: str
     max_rounds: int
     stage: str
-    """Starts at "gather" (one solve of all rows), "lend" or "train"; goes on to "check" and "done"."""
+    """Starts at "gather" (one solve of all rows), "lend" or "train"; goes on to "check" and
+    "done"."""
     pool: Block | None = None
     """The rows that the driver holds."""
     machines: Machines | None = None
@@ -103,21 +106,36 @@ class Cascade:
         level = np.where(np.isfinite(middle), middle, np.nan_to_num(machines.bias))
         limit = max(FEWEST_VIOLATORS, len(self.pool)) // min(len(self.trainer.C), 8)
         limit *= self.scheme != "harp"
-        return svm.Check(self.trainer, self.pool[is_support], machines.alpha[is_support], level, self.pool.position, limit)
+        return svm.Check(
+            self.trainer,
+            self.pool[is_support],
+            machines.alpha[is_support],
+            level,
+            self.pool.position,
+            limit,
+        )
 
     def _checked(self, outside: Extremes | None, violators: Lowest | None) -> None:
         assert self.pool is not None and self.machines is not None
         own = self.machines
         every = add(Extremes(own.highest, own.lowest), outside)
         gaps = every.highest - every.lowest
-        # With no free multiplier the bias may lie anywhere between the extremes, so take the middle.
+        # With no free multiplier the bias may lie anywhere between the extremes, so take the
+        # middle.
         is_open = np.isfinite(gaps) & (own.highest < own.lowest)
         with np.errstate(invalid="ignore"):
             bias = np.where(is_open, (every.highest + every.lowest) / 2, own.bias)
-        self.machines = dataclasses.replace(own, bias=bias, highest=every.highest, lowest=every.lowest)
+        self.machines = dataclasses.replace(
+            own, bias=bias, highest=every.highest, lowest=every.lowest
+        )
         self._record()
         is_stable = (gaps <= np.maximum(self.trainer.tol, own.highest - own.lowest)).all()
-        if is_stable or violators is None or not len(violators.rows) or self.solves >= self.max_rounds:
+        if (
+            is_stable
+            or violators is None
+            or not len(violators.rows)
+            or self.solves >= self.max_rounds
+        ):
             self.stage = "done"
         else:
             start = np.pad(own.alpha, ((0, len(violators.rows)), (0, 0)))

@@ -11,7 +11,12 @@ from mapfit.core.files import PathLike
 if TYPE_CHECKING:
     from mapfit.learners.base import Estimator
 
-LEARNERS = {"linear": "LinearRegression", "ridge": "Ridge", "logistic": "LogisticRegression", "svc": "CascadeSVC"}
+LEARNERS = {
+    "linear": "LinearRegression",
+    "ridge": "Ridge",
+    "logistic": "LogisticRegression",
+    "svc": "CascadeSVC",
+}
 """The command line's names for the estimators."""
 
 
@@ -25,12 +30,19 @@ def estimator_class(name: str) -> "type[Estimator]":
 def save(estimator: "Estimator", location: PathLike) -> str:
     """Publish a fitted estimator as the next version of a model, and return its name, NAME@N."""
     if not hasattr(estimator, "model_"):
-        raise InputError(f"only a fitted mapfit estimator can be saved, and this {type(estimator).__name__} is not one")
+        raise InputError(
+            f"only a fitted mapfit estimator can be saved, and this {type(estimator).__name__} is"
+            " not one"
+        )
     version, objection = store.Shelf(location).publish(estimator.model_)
     if objection:
         warnings.warn(f"{version} is stored but not live: {objection}", FitWarning, stacklevel=2)
     elif not version.runs_on_phones:
-        warnings.warn(f"{version} has no ONNX graph: {version.manifest['onnx']['error']}", FitWarning, stacklevel=2)
+        warnings.warn(
+            f"{version} has no ONNX graph: {version.manifest['onnx']['error']}",
+            FitWarning,
+            stacklevel=2,
+        )
     return str(version)
 
 

@@ -27,7 +27,9 @@ class Checkpoint:
 
     def __init__(self, session: Session, identity: bytes, content: Callable[[], str]) -> None:
         self._folder = f"{session.work_dir or user_folder()}/checkpoints"
-        self._uri = f"{self._folder}/{hashlib.sha256(mapfit.__version__.encode() + identity).hexdigest()}"
+        self._uri = (
+            f"{self._folder}/{hashlib.sha256(mapfit.__version__.encode() + identity).hexdigest()}"
+        )
         self._interval, self._digest_rows = session.engine.checkpoint_seconds, content
         self._due, self._exists = time.monotonic() + self._interval, False
         for old in user_folder().glob("checkpoints/*"):
@@ -75,5 +77,7 @@ class Checkpoint:
 def digest(value: Any) -> str:
     """A hash of some arrays, without copying them."""
     total = hashlib.sha256()
-    total.update(pickle.dumps(value, protocol=5, buffer_callback=lambda part: total.update(part.raw())))
+    total.update(
+        pickle.dumps(value, protocol=5, buffer_callback=lambda part: total.update(part.raw()))
+    )
     return total.hexdigest()

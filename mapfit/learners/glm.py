@@ -7,19 +7,17 @@ and gets back those sums. The result is the single-machine optimum however the r
 """
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mapfit.core.errors import InputError
-from mapfit.core.plain import plain
 from mapfit.core.rounds import Round
 from mapfit.learners.base import Fitted
-from mapfit.models.model import Model
-from mapfit.models.predictors import Linear
 from mapfit.learners.job import Job
 from mapfit.mappers import glm
+from mapfit.models.model import Model
+from mapfit.models.predictors import Linear
 from mapfit.reducers import add
 from mapfit.solvers.descent import METHODS, Descent
 from mapfit.solvers.glm.fit import Fit, Objective
@@ -33,14 +31,17 @@ NEWTON_SIZE = 600
 """`auto` takes Newton's method up to this many coefficients, and further while rows are sparse."""
 MOST_SQUARED = 8_000
 GRAM_WORK = 3e11
-"""L-BFGS is preconditioned with a full Gram matrix if factoring takes fewer operations than this."""
+"""L-BFGS is preconditioned with a full Gram matrix if factoring takes fewer operations than
+this."""
 SAMPLE_PER_COEFFICIENT = 2_000
 START_PER_COEFFICIENT = 400
 
 TROUBLE = {
     "max_iter": "it reached max_iter. Raise that, or use solver='auto'",
     "stalled": "rounding errors stopped the line search. Scale the features, or raise tol",
-    "separable": "some classes are separable, so without a penalty there is no optimum. Use a finite C",
+    "separable": (
+        "some classes are separable, so without a penalty there is no optimum. Use a finite C"
+    ),
 }
 
 
@@ -66,7 +67,9 @@ def solve(
     scale = np.sqrt(np.where(variance > 0, variance + 4 * penalty / weight, 1.0))
     frame = Frame(profile.mean * has_intercept, scale, profile.nonzero == profile.rows)
     reach = np.append(profile.span / scale, 1.0) * (not isinstance(loss, Squared))
-    objective = Objective(loss, penalty, frame, np.append(variance > 0, has_intercept), reach, class_weight)
+    objective = Objective(
+        loss, penalty, frame, np.append(variance > 0, has_intercept), reach, class_weight
+    )
 
     start = np.zeros((len(scale) + 1, loss.outputs))
     start[-1] = 0.0 if intercept is None else intercept
@@ -116,14 +119,18 @@ def _method(job: Job, solver: str, outputs: int) -> tuple[str, Curvature]:
     if solver == "newton":
         check_size(solver, size)
         return solver, "full"
-    is_affordable = outputs * width**3 < GRAM_WORK and outputs * width**2 < 1 << 25 and width < job.profile.rows
+    is_affordable = (
+        outputs * width**3 < GRAM_WORK and outputs * width**2 < 1 << 25 and width < job.profile.rows
+    )
     return solver, "kronecker" if is_affordable else "diagonal"
 
 
 def _start_from_shards(job: Job, fit: Fit, weight: float) -> None:
     """Start at the average of the shards' own solutions, which saves about half of the rounds."""
     size, rows = fit.descent.point.size, job.profile.rows
-    per_shard = max(START_PER_COEFFICIENT * size // len(job.shards), 2 * glm.ROWS_PER_COEFFICIENT * size, 2_000)
+    per_shard = max(
+        START_PER_COEFFICIENT * size // len(job.shards), 2 * glm.ROWS_PER_COEFFICIENT * size, 2_000
+    )
     if rows < per_shard * len(job.shards) / 2 or not job.profile.is_mixed:
         return
     stride = max(1, rows // (per_shard * len(job.shards)))

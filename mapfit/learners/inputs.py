@@ -1,6 +1,5 @@
 """Arrays, sparse matrices and data frames, checked and wrapped as data sets."""
 
-import dataclasses
 import sys
 from typing import Any
 
@@ -29,7 +28,9 @@ def as_dataset(
     """
     if is_spark_frame(X):
         if not all(name is None or isinstance(name, str) for name in (y, sample_weight)):
-            raise InputError("with a Spark data frame, y and sample_weight are names of its columns")
+            raise InputError(
+                "with a Spark data frame, y and sample_weight are names of its columns"
+            )
         if (key := (id(X), y, sample_weight)) not in session.staged:
             folder = f"{session.folder()}/frame"
             write_parquet(X, [y.rpartition(">")[0] or y if y else None, sample_weight], folder)
@@ -43,7 +44,9 @@ def as_dataset(
     label, classes = _label(y, task, features.shape[0])
     source = MemorySource.of(features, label, _weights(sample_weight, features.shape[0]))
     if source.frame is not None:
-        declared = tuple(field.name for field in source.frame.schema if pa.types.is_dictionary(field.type))
+        declared = tuple(
+            field.name for field in source.frame.schema if pa.types.is_dictionary(field.type)
+        )
         return Dataset(memory=source, categorical=declared), classes
     return Dataset(memory=source), classes
 
@@ -88,7 +91,9 @@ def _label(y: Any, task: Task | None, rows: int) -> tuple[Any, np.ndarray | None
         return None, None
     y = column_or_1d(y, warn=True)
     if len(y) != rows:
-        raise InputError(f"Found input variables with inconsistent numbers of samples: {[rows, len(y)]}")
+        raise InputError(
+            f"Found input variables with inconsistent numbers of samples: {[rows, len(y)]}"
+        )
     if task != "classify" and (task or y.dtype.kind not in "OSU"):
         y = y.astype(np.float64, copy=False)
         assert_all_finite(y, input_name="y")
@@ -97,7 +102,9 @@ def _label(y: Any, task: Task | None, rows: int) -> tuple[Any, np.ndarray | None
     try:
         classes = np.unique(y)
     except TypeError as error:
-        raise InputError(f"the labels in y are of mixed types, or some are missing: {error}") from error
+        raise InputError(
+            f"the labels in y are of mixed types, or some are missing: {error}"
+        ) from error
     check_classification_targets(np.tile(classes, 3))
     return Coded(np.searchsorted(classes, y).astype(np.int32), np.arange(len(classes))), classes
 

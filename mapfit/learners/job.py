@@ -28,7 +28,12 @@ class Job:
     """Made by `job`. Its first round has surveyed the data and fixed the encoding."""
 
     def __init__(
-        self, session: Session, data: Dataset, task: Task | None, n_shards: int | None, table_scale: str
+        self,
+        session: Session,
+        data: Dataset,
+        task: Task | None,
+        n_shards: int | None,
+        table_scale: str,
     ) -> None:
         if n_shards is not None and n_shards < 1:
             raise InputError(f"the number of shards must be at least 1, not {n_shards}")
@@ -47,14 +52,21 @@ class Job:
         self.profile = profile(found, schema, name, self.scale, data.declared(sources))
         self.encoding = encoding = self.profile.encoding
         is_verbatim = (
-            not (data.holdout or self.profile.unlabelled or self.profile.imputed or encoding.categories)
+            not (
+                data.holdout
+                or self.profile.unlabelled
+                or self.profile.imputed
+                or encoding.categories
+            )
             and encoding.scale is None
             and encoding.index_base is None
             and encoding.is_sparse == bool(found.sparse_chunks)
         )
         token = os.urandom(8).hex()
         self.shards: list[Shard] = [
-            dataclasses.replace(shard, encoding=encoding, key=None if is_verbatim else f"{token}/{shard.index}")
+            dataclasses.replace(
+                shard, encoding=encoding, key=None if is_verbatim else f"{token}/{shard.index}"
+            )
             for shard in shards
         ]
         self._identity = "" if data.memory else repr(sources)
@@ -69,13 +81,21 @@ class Job:
         """How many rounds this job has run, the survey included."""
         return len(self.session.rounds) - self._first_round
 
-    def run(self, mapper: Callable[[Shard], P | None], reducer: Callable[[P, P], P] = add, name: str = "summing") -> P:
+    def run(
+        self,
+        mapper: Callable[[Shard], P | None],
+        reducer: Callable[[P, P], P] = add,
+        name: str = "summing",
+    ) -> P:
         """One round: map every shard, and merge the partials."""
         result = self.session.run(Round(mapper, reducer), self.shards, name)
         return result  # type: ignore[return-value]  # None only if every mapper gave None.
 
-    def drive(self, solvers: Sequence[S], plan: Callable[[list[Any]], Round[list[Any]]] = together) -> list[S]:
-        """Advance all the solvers, in shared rounds, until none asks for more. Returns their states.
+    def drive(
+        self, solvers: Sequence[S], plan: Callable[[list[Any]], Round[list[Any]]] = together
+    ) -> list[S]:
+        """Advance all the solvers, in shared rounds, until none asks for more. Returns their
+        states.
 
         `plan` makes one round of their requests. By default each request is itself a `Round`.
         Solvers that are `plain` state are saved between rounds, and resumed by the same job.
@@ -86,7 +106,11 @@ class Job:
             self._first_round = len(self.session.rounds) - done
             log.warning("resuming from a checkpoint after round %d", done)
         while asking := [(solver, ask) for solver in solvers if (ask := solver.ask()) is not None]:
-            name = getattr(solvers[0], "progress", "summing") if len(solvers) == 1 else f"{len(asking)} fits"
+            name = (
+                getattr(solvers[0], "progress", "summing")
+                if len(solvers) == 1
+                else f"{len(asking)} fits"
+            )
             results = self.session.run(plan([ask for _, ask in asking]), self.shards, name)
             for (solver, _), result in zip(asking, results or (), strict=True):
                 solver.tell(result)
@@ -99,7 +123,9 @@ class Job:
     def _checkpoint(self, solvers: Sequence[Solver]) -> checkpoint.Checkpoint | None:
         data = self._data
         try:
-            start = plain.dumps([solvers, self.encoding, self._identity, repr(data.holdout), len(self.shards)])
+            start = plain.dumps(
+                [solvers, self.encoding, self._identity, repr(data.holdout), len(self.shards)]
+            )
         except TypeError:
             return None
         return checkpoint.Checkpoint(self.session, start, lambda: checkpoint.digest(data.memory))

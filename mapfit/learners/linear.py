@@ -52,10 +52,14 @@ class _LeastSquares(Regressor):
     def _fit_factors(self, job: Job) -> Fitted:
         glm.check_size("qr", job.encoding.width)
         centre, mean = job.profile.mean * self.fit_intercept, job.profile.guess * self.fit_intercept
-        merged = job.run(functools.partial(factor, centre, mean), least_squares.merge_factors, "factoring")
+        merged = job.run(
+            functools.partial(factor, centre, mean), least_squares.merge_factors, "factoring"
+        )
         coef, bias, minimum = least_squares.solve(merged, self.alpha, self.fit_intercept)
         intercept = np.array([bias + mean - centre @ coef])
-        return Fitted(Linear(coef[:, None], intercept), minimum, details={"solver": "qr", "iterations": 1})
+        return Fitted(
+            Linear(coef[:, None], intercept), minimum, details={"solver": "qr", "iterations": 1}
+        )
 
     @property
     def coef_(self) -> np.ndarray:
@@ -89,7 +93,12 @@ class LinearRegression(_LeastSquares):
         engine: EngineLike = None,
         n_shards: int | None = None,
     ) -> None:
-        self.fit_intercept, self.solver, self.tol, self.max_iter = fit_intercept, solver, tol, max_iter
+        self.fit_intercept, self.solver, self.tol, self.max_iter = (
+            fit_intercept,
+            solver,
+            tol,
+            max_iter,
+        )
         self.engine, self.n_shards = engine, n_shards
 
 
@@ -108,5 +117,10 @@ class Ridge(_LeastSquares):
         n_shards: int | None = None,
     ) -> None:
         self.alpha = alpha
-        self.fit_intercept, self.solver, self.tol, self.max_iter = fit_intercept, solver, tol, max_iter
+        self.fit_intercept, self.solver, self.tol, self.max_iter = (
+            fit_intercept,
+            solver,
+            tol,
+            max_iter,
+        )
         self.engine, self.n_shards = engine, n_shards

@@ -24,31 +24,50 @@ from mapfit.reducers import add, concatenate
 
 
 def _prepare(
-    session: Session, model: Model, data: Dataset, n_shards: int | None, labelled: bool, keep: Sequence[str] = ()
+    session: Session,
+    model: Model,
+    data: Dataset,
+    n_shards: int | None,
+    labelled: bool,
+    keep: Sequence[str] = (),
 ) -> tuple[Model, list[Shard]]:
     sources, encoding = data.open(), model.encoding
     schema = data.schema_like(sources, encoding.schema, len(encoding.mean), labelled)
     is_libsvm = not sources[0].columns and not data.memory
     if is_libsvm and list(keep) not in ([], ["label"]):
         raise InputError(f"{sources[0].name}: of LIBSVM text, only 'label' can be kept")
-    shards = make_shards(session, sources, dataclasses.replace(schema, keep=list(keep)), n_shards, data.holdout)
+    shards = make_shards(
+        session, sources, dataclasses.replace(schema, keep=list(keep)), n_shards, data.holdout
+    )
     if (is_libsvm or schema.vector == INDEXED) and encoding.index_base is None:
-        is_from_zero = session.run(Round(survey.uses_index_zero, add), shards, "finding the first index")
-        model = dataclasses.replace(model, encoding=dataclasses.replace(encoding, index_base=int(not is_from_zero)))
+        is_from_zero = session.run(
+            Round(survey.uses_index_zero, add), shards, "finding the first index"
+        )
+        model = dataclasses.replace(
+            model, encoding=dataclasses.replace(encoding, index_base=int(not is_from_zero))
+        )
     return model, shards
 
 
-def evaluate(session: Session, model: Model, data: Dataset, n_shards: int | None = None) -> dict[str, Any]:
+def evaluate(
+    session: Session, model: Model, data: Dataset, n_shards: int | None = None
+) -> dict[str, Any]:
     """The model's metrics on the labelled rows, with what a constant guess would score."""
     model, shards = _prepare(session, model, data, n_shards, labelled=True)
-    total = session.run(Round(functools.partial(scoring.evaluate, model), add), shards, "evaluating")
+    total = session.run(
+        Round(functools.partial(scoring.evaluate, model), add), shards, "evaluating"
+    )
     name, classes = ", ".join(data.locations) or "X", model.encoding.classes
     if total is None or not total.notes["rows"]:
         rows = "held-out row" if data.holdout else "row"
         raise InputError(f"{name}: there is no {rows} with a label to score")
     if total.notes["unseen_labels"] == total.notes["rows"] and classes is not None:
-        raise InputError(f"{name}: no label is one of the model's classes, such as {quote(classes[0])}")
-    if not (total.errors.weight if total.errors else total.confusion and total.confusion.counts.any()):
+        raise InputError(
+            f"{name}: no label is one of the model's classes, such as {quote(classes[0])}"
+        )
+    if not (
+        total.errors.weight if total.errors else total.confusion and total.confusion.counts.any()
+    ):
         raise InputError(f"{name}: all sample weights are zero")
     report: dict[str, Any] = {"rows": total.notes["rows"]}
     if total.errors:
@@ -57,14 +76,22 @@ def evaluate(session: Session, model: Model, data: Dataset, n_shards: int | None
         report |= total.confusion.report(int(model.guess))
     if total.ranking:
         report |= total.ranking.report()
-    report["baseline"]["guess"] = model.guess if classes is None else classes.tolist()[int(model.guess)]
-    return report | {key: total.notes[key] for key in ("unlabelled", "imputed", "unseen", "unseen_labels")}
+    report["baseline"]["guess"] = (
+        model.guess if classes is None else classes.tolist()[int(model.guess)]
+    )
+    return report | {
+        key: total.notes[key] for key in ("unlabelled", "imputed", "unseen", "unseen_labels")
+    }
 
 
-def scores(session: Session, model: Model, data: Dataset, n_shards: int | None = None) -> np.ndarray:
+def scores(
+    session: Session, model: Model, data: Dataset, n_shards: int | None = None
+) -> np.ndarray:
     """Every row's scores, in the driver's memory."""
     model, shards = _prepare(session, model, data, n_shards, labelled=False)
-    parts = session.run(Round(functools.partial(scoring.scores, model), concatenate), shards, "predicting")
+    parts = session.run(
+        Round(functools.partial(scoring.scores, model), concatenate), shards, "predicting"
+    )
     if not parts:
         raise InputError(f"{', '.join(data.locations)}: there are no rows")
     return np.concatenate(parts)
@@ -88,7 +115,9 @@ def predictions(
         names += [f"probability_{name}" for name in np.asarray(model.encoding.classes)]
     if len(set(names)) < len(names):
         raise InputError("--keep names a column that the output has already")
-    model, shards = _prepare(session, model, data, n_shards, labelled=False, keep=list(dict.fromkeys(keep)))
+    model, shards = _prepare(
+        session, model, data, n_shards, labelled=False, keep=list(dict.fromkeys(keep))
+    )
     folder = session.folder()
     mapper = functools.partial(scoring.write_predictions, model, with_chances, folder)
     notes = session.run(Round(mapper, add), shards, "predicting")

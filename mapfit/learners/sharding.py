@@ -33,7 +33,11 @@ def default_count(size: int, slots: int) -> int:
 
 
 def make_shards(
-    session: Session, sources: list[Source], schema: Schema, count: int | None, holdout: Holdout | None
+    session: Session,
+    sources: list[Source],
+    schema: Schema,
+    count: int | None,
+    holdout: Holdout | None,
 ) -> list[Shard]:
     """Shards of raw rows. They know their positions only if there is a hold-out."""
     for source in sources:
@@ -42,7 +46,9 @@ def make_shards(
     total = sum(source.size for source in sources)
     wanted = count or default_count(total, session.workers.slots)
     size = max(1, min(-(-total // wanted), PIECE_BYTES))
-    sources = _inflate(session, sources, min(size, TEXT_BYTES) if count or len(sources) < wanted else TEXT_BYTES)
+    sources = _inflate(
+        session, sources, min(size, TEXT_BYTES) if count or len(sources) < wanted else TEXT_BYTES
+    )
     size = max(1, min(-(-sum(source.size for source in sources) // wanted), PIECE_BYTES))
     cuts = [source.cut(size, finely=False) for source in sources]
     if sum(map(len, cuts)) < (count or min(wanted, session.workers.slots)):
@@ -51,19 +57,32 @@ def make_shards(
     pieces = _align(session, [list(cut) for cut in cuts])
     if not session.workers.in_process and pieces[0].key is None:
         folder = session.folder()
-        pieces = spread(lambda i: StagedPiece.of(pieces[i], schema, f"{folder}/{i}"), range(len(pieces)))
+        pieces = spread(
+            lambda i: StagedPiece.of(pieces[i], schema, f"{folder}/{i}"), range(len(pieces))
+        )
     shards = group(pieces, count or min(wanted, len(pieces)), schema)
     return _one_side(session, shards, holdout) if holdout else shards
 
 
 def positioned(shards: list[Shard], counts: Iterable[int]) -> list[Shard]:
     firsts = itertools.accumulate(counts, initial=0)
-    return [dataclasses.replace(shard, first=first) for shard, first in zip(shards, firsts, strict=False)]
+    return [
+        dataclasses.replace(shard, first=first)
+        for shard, first in zip(shards, firsts, strict=False)
+    ]
+
+
+def counted(session: Session, shards: list[Shard]) -> list[Shard]:
+    """The shards with their positions, which takes a round."""
+    counts = session.run(Round(survey.count_rows, concatenate), shards, "counting rows")
+    return positioned(shards, counts or [])
 
 
 def _inflate(session: Session, sources: list[Source], size: int) -> list[Source]:
     """Decompress, once, each file that is too large to be one piece."""
-    large = [s.file for s in sources if isinstance(s, TextSource) and s.file.codec and s.size > size]
+    large = [
+        s.file for s in sources if isinstance(s, TextSource) and s.file.codec and s.size > size
+    ]
     if missing := [file for file in dict.fromkeys(large) if file not in session.staged]:
         folder = session.folder()
         tasks = [(file, f"{folder}/{number}") for number, file in enumerate(missing)]
@@ -84,7 +103,12 @@ def _align(session: Session, cuts: list[list[Piece]]) -> list[Piece]:
     quoted = {
         number: delimited_pieces
         for number, cut in enumerate(cuts)
-        if len(delimited_pieces := [p for p in cut if isinstance(p, delimited.DelimitedPiece) and p.header.dialect.quote]) > 1
+        if len(
+            delimited_pieces := [
+                p for p in cut if isinstance(p, delimited.DelimitedPiece) and p.header.dialect.quote
+            ]
+        )
+        > 1
     }
     if unseen := [piece for cut in quoted.values() for piece in cut if piece not in session.staged]:
         quotings = session.run(Round(staging.quoting, concatenate), unseen, "finding records") or []
@@ -95,16 +119,17 @@ def _align(session: Session, cuts: list[list[Piece]]) -> list[Piece]:
 
 
 def _one_side(session: Session, shards: list[Shard], holdout: Holdout) -> list[Shard]:
-    counts = session.run(Round(survey.count_rows, concatenate), shards, "counting rows")
-    shards = positioned(shards, counts or [])
+    shards = counted(session, shards)
     if holdout.by is None:
         side = Side(holdout.is_test, fold=Fold(0.0, holdout.fraction, holdout.seed))
     else:
         sample = session.run(Round(survey.sample_order, add), shards, "finding the latest rows")
-        values, counts = np.unique(sample.values if sample else [], return_counts=True)
+        values, ties = np.unique(sample.values if sample else [], return_counts=True)
         if len(values) < 2:
-            raise InputError(f"--split-by needs at least two different values in {quote(holdout.by)}")
+            raise InputError(
+                f"--split-by needs at least two different values in {quote(holdout.by)}"
+            )
         # Rows with equal values stay on one side, so take the cut that comes nearest.
-        later = 1 - np.cumsum(counts)[:-1] / np.sum(counts)
+        later = 1 - np.cumsum(ties)[:-1] / np.sum(ties)
         side = Side(holdout.is_test, cut=float(values[np.abs(later - holdout.fraction).argmin()]))
     return [dataclasses.replace(shard, side=side) for shard in shards]

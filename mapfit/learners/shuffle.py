@@ -10,11 +10,13 @@ from mapfit.data.dataset import Dataset
 from mapfit.data.files import INCOMPLETE
 from mapfit.engines import Session
 from mapfit.learners import sharding
-from mapfit.mappers import shuffle, survey
+from mapfit.mappers import shuffle
 from mapfit.reducers import add, concatenate
 
 
-def write_shuffled(session: Session, data: Dataset, output: PathLike, count: int | None, seed: int) -> tuple[int, int]:
+def write_shuffled(
+    session: Session, data: Dataset, output: PathLike, count: int | None, seed: int
+) -> tuple[int, int]:
     """Returns the rows and the files written. The order depends only on the input and the seed."""
     target = files.absolute(output)
     session.workers.check_reach(target)
@@ -23,8 +25,7 @@ def write_shuffled(session: Session, data: Dataset, output: PathLike, count: int
         raise InputError(f"{output}: this is not an empty folder, and nothing is overwritten")
     sources = data.open()
     schema = data.schema_of_everything(sources)
-    shards = sharding.make_shards(session, sources, schema, None, None)
-    shards = sharding.positioned(shards, session.run(Round(survey.count_rows, concatenate), shards, "counting rows") or [])
+    shards = sharding.counted(session, sharding.make_shards(session, sources, schema, None, None))
     count = count or len(shards)
     scatter = functools.partial(shuffle.scatter, count, seed, session.folder())
     buckets: dict[int, list[str]] = {}

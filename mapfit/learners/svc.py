@@ -55,7 +55,12 @@ class CascadeSVC(Classifier):
         self.C, self.kernel, self.degree, self.gamma, self.coef0 = C, kernel, degree, gamma, coef0
         self.tol, self.class_weight = tol, class_weight
         self.decision_function_shape = decision_function_shape
-        self.solver, self.scheme, self.max_rounds, self.max_iter = solver, scheme, max_rounds, max_iter
+        self.solver, self.scheme, self.max_rounds, self.max_iter = (
+            solver,
+            scheme,
+            max_rounds,
+            max_iter,
+        )
         self.engine, self.n_shards = engine, n_shards
 
     def check_parameters(self) -> None:
@@ -82,23 +87,39 @@ class CascadeSVC(Classifier):
 
     def _fit(self, job: Job) -> Fitted:
         if self.solver == "libsvm" and job.is_weighted:
-            raise InputError("solver='libsvm' takes no row weights: use class_weight, or solver='block'")
+            raise InputError(
+                "solver='libsvm' takes no row weights: use class_weight, or solver='block'"
+            )
         kernel = Kernel(self.kernel, self._gamma(job), float(self.coef0), int(self.degree))
         steps = None if self.max_iter == -1 else int(self.max_iter)
-        trainer = Trainer(kernel, self.C * self._class_factors(job), float(self.tol), steps, self.solver)
-        is_small = self.n_shards is None and self.scheme == "cascade" and job.profile.size <= GATHER_BYTES
-        stage = "gather" if is_small or len(job.shards) == 1 else "train" if job.profile.is_mixed else "lend"
+        trainer = Trainer(
+            kernel, self.C * self._class_factors(job), float(self.tol), steps, self.solver
+        )
+        is_small = (
+            self.n_shards is None and self.scheme == "cascade" and job.profile.size <= GATHER_BYTES
+        )
+        stage = (
+            "gather"
+            if is_small or len(job.shards) == 1
+            else "train"
+            if job.profile.is_mixed
+            else "lend"
+        )
         (cascade,) = job.drive([Cascade(trainer, self.scheme, self.max_rounds, stage)])
 
         pool, machines = cascade.pool, cascade.machines
         assert pool is not None and machines is not None
         if not (np.isfinite(machines.objective).all() and np.isfinite(machines.bias).all()):
-            raise InputError("the kernel's values overflow: scale the features, or lower gamma or degree")
+            raise InputError(
+                "the kernel's values overflow: scale the features, or lower gamma or degree"
+            )
         chosen = np.flatnonzero(machines.is_support)
         chosen = chosen[np.lexsort((pool.position[chosen], pool.y[chosen]))]
         support = pool[chosen]
         beta = machines.alpha[chosen] * signs(support.y, len(trainer.C))
-        predictor = SupportVectors(kernel, support.X.astype(np.float64), support.y, beta, machines.bias, support.position)
+        predictor = SupportVectors(
+            kernel, support.X.astype(np.float64), support.y, beta, machines.bias, support.position
+        )
         _warn_if_memorised(predictor, job.profile.rows)
         details = {
             "solver": self.solver,
@@ -202,9 +223,11 @@ def _warn_if_memorised(svm: SupportVectors, rows: int) -> None:
     likeness = Space(svm.kernel, svm.vectors).times(probes, np.arange(count), np.ones(count)) - 1
     if np.median(likeness) < 0.01:
         warnings.warn(
-            f"{count:,} of {rows:,} rows are support vectors, because gamma={svm.kernel.gamma:g} is so large for"
+            f"{count:,} of {rows:,} rows are support vectors, because gamma={svm.kernel.gamma:g}"
+            " is so large for"
             " these features that no row resembles another. The model will do little better than a"
-            " constant guess: scale the features (--scale maxabs or standard), or use gamma='scale'",
+            " constant guess: scale the features (--scale maxabs or standard), or use"
+            " gamma='scale'",
             FitWarning,
             stacklevel=4,
         )

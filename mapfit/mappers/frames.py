@@ -12,7 +12,12 @@ from mapfit.data.table import notation_of, to_rows
 from mapfit.models.model import Model
 from mapfit.models.predictors import SupportVectors
 
-SPARK_VECTOR = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+SPARK_VECTOR = {
+    "type": pa.int8(),
+    "size": pa.int32(),
+    "indices": pa.list_(pa.int32()),
+    "values": pa.list_(pa.float64()),
+}
 
 
 def predict_frames(model: Model, frames: Iterator[Any]) -> Iterator[Any]:
@@ -20,15 +25,40 @@ def predict_frames(model: Model, frames: Iterator[Any]) -> Iterator[Any]:
     import pandas as pd
 
     trained = model.encoding.schema
-    schema = dataclasses.replace(trained, vector=None if trained.is_named else "features", label=None, weight=None, order=None)
+    schema = dataclasses.replace(
+        trained,
+        vector=None if trained.is_named else "features",
+        label=None,
+        weight=None,
+        order=None,
+    )
     for frame in frames:
         parts = [frame[name] for name in frame.columns]
         if schema.is_named or len(parts) == 1:
-            columns = dict(zip([*schema.numbers, *schema.categories] or ["features"], map(pa.array, parts), strict=True))
+            columns = dict(
+                zip(
+                    [*schema.numbers, *schema.categories] or ["features"],
+                    map(pa.array, parts),
+                    strict=True,
+                )
+            )
         else:
-            fields = [pa.array(part, kind) for part, kind in zip(parts, SPARK_VECTOR.values(), strict=True)]
-            columns = {"features": pa.StructArray.from_arrays(fields, list(SPARK_VECTOR), mask=fields[0].is_null())}
-        rows = to_rows(columns, len(frame), schema, notation_of(pa.table(columns), None), lambda _: "the data frame")
+            fields = [
+                pa.array(part, kind)
+                for part, kind in zip(parts, SPARK_VECTOR.values(), strict=True)
+            ]
+            columns = {
+                "features": pa.StructArray.from_arrays(
+                    fields, list(SPARK_VECTOR), mask=fields[0].is_null()
+                )
+            }
+        rows = to_rows(
+            columns,
+            len(frame),
+            schema,
+            notation_of(pa.table(columns), None),
+            lambda _: "the data frame",
+        )
         with threads.limited(1):
             scores = model.scores(rows)
         predictions = model.predictions(scores)

@@ -26,7 +26,9 @@ def factor(centre: np.ndarray, mean: float, shard: Shard) -> np.ndarray:
     return least_squares.factor_rows(shard, centre, mean)
 
 
-def local_solution(fit: Fit, stride: int, weight: float, shard: Shard) -> tuple[np.ndarray, np.ndarray] | None:
+def local_solution(
+    fit: Fit, stride: int, weight: float, shard: Shard
+) -> tuple[np.ndarray, np.ndarray] | None:
     """Fit one row in `stride`, with the penalty cut to their share of the total `weight`.
 
     Returns the Hessian H and H @ solution. Their sums give an average in which each shard counts

@@ -37,7 +37,10 @@ def _evaluate(model: Model, everything: Rows) -> Evaluation:
     if not len(rows):
         return Evaluation(notes)
     scores, y = model.scores(rows, notes), model.encoding.targets(rows)
-    weight, predicted = np.ones(len(rows)) if rows.weight is None else rows.weight, model.decide(scores)
+    weight, predicted = (
+        np.ones(len(rows)) if rows.weight is None else rows.weight,
+        model.decide(scores),
+    )
     if classes is None:
         return Evaluation(notes, errors=Errors.of(y, predicted, weight, model.guess))
     notes["unseen_labels"] = int(np.count_nonzero(y < 0))
@@ -61,7 +64,11 @@ def write_predictions(model: Model, with_chances: bool, folder: str, shard: Shar
         for rows in shard.rows():
             notes["rows"] += len(rows)
             found = model.scores(rows, notes)
-            columns = [*rows.kept.values(), model.predictions(found), *(model.chances(found).T if with_chances else ())]
+            columns = [
+                *rows.kept.values(),
+                model.predictions(found),
+                *(model.chances(found).T if with_chances else ()),
+            ]
             yield csv_rows([pa.array(column) for column in columns])
 
     files.write(f"{folder}/{shard.index}", lines())

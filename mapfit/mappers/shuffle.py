@@ -1,4 +1,5 @@
-"""A shuffle in two writing rounds: shards scatter their rows to buckets, and each bucket is sorted."""
+"""A shuffle in two writing rounds: shards scatter their rows to buckets, and each bucket is
+sorted."""
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,9 @@ def scatter(buckets: int, seed: int, folder: str, shard: Shard) -> list[tuple[in
     table, written = pa.concat_tables(tables), []
     owners = (table[LOT].to_numpy() * buckets).astype(int)
     order = np.argsort(owners, kind="stable")
-    for bucket, start, count in zip(*np.unique(owners[order], return_index=True, return_counts=True), strict=True):
+    for bucket, start, count in zip(
+        *np.unique(owners[order], return_index=True, return_counts=True), strict=True
+    ):
         written.append((int(bucket), f"{folder}/{bucket}-{shard.index}"))
         files.write(written[-1][1], arrow_file(table.take(order[start : start + count])))
     return written
@@ -39,6 +42,8 @@ def gather(categorical: set[str], task: tuple[list[str], str]) -> int:
     if INDEXED in columns:  # Each chunk of LIBSVM text had its own width.
         kind, size, *stored = columns[INDEXED].chunk(0).flatten()
         widest = np.full(len(size), size.to_numpy().max())
-        columns[INDEXED] = pa.StructArray.from_arrays([kind, widest, *stored], fields=list(table[INDEXED].type))
+        columns[INDEXED] = pa.StructArray.from_arrays(
+            [kind, widest, *stored], fields=list(table[INDEXED].type)
+        )
     files.write(uri, arrow_file(pa.table(columns)))
     return int(table.num_rows)

@@ -1,6 +1,6 @@
 """The first round: everything about the data that no shard can decide alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -42,9 +42,11 @@ class Survey:
 
 
 def survey(shard: Shard) -> Survey:
-    total = fold(add, (_survey(shard.index, rows) for rows in shard.rows())) or Survey({shard.index: 0})
+    total = fold(add, (_survey(shard.index, rows) for rows in shard.rows())) or Survey(
+        {shard.index: 0}
+    )
     held = {shard.index: len(total.classes.totals) if total.classes else 0}
-    return Survey(**vars(total) | {"shard_classes": held})
+    return replace(total, shard_classes=held)
 
 
 def _survey(index: int, everything: Rows) -> Survey:
@@ -55,7 +57,9 @@ def _survey(index: int, everything: Rows) -> Survey:
     label, classes = rows.label, None
     if isinstance(label, Coded):
         totals = zip(label.values.tolist(), label.totals(), label.totals(weight), strict=False)
-        classes = Tally(MAX_CLASSES, {value: (int(count), mass) for value, count, mass in totals if count})
+        classes = Tally(
+            MAX_CLASSES, {value: (int(count), mass) for value, count, mass in totals if count}
+        )
     return Survey(
         counts,
         numbers=Moments.of(rows.numbers),

@@ -36,13 +36,16 @@ def lend(trainer: Trainer, shard: Shard) -> Lowest | None:
 
 
 def support_vectors(trainer: Trainer, guests: Block | None, shard: Shard) -> Union | None:
-    """Train on the shard's rows and on guests from other shards, and send its own support vectors."""
+    """Train on the shard's rows and on guests from other shards, and send its own support
+    vectors."""
     blocks = [_counting(trainer, block) for block in shard]
     own = sum(map(len, blocks))
     if not own:
         return None
     if guests:
-        blocks.append(guests[~np.isin(guests.position, np.concatenate([b.position for b in blocks]))])
+        blocks.append(
+            guests[~np.isin(guests.position, np.concatenate([b.position for b in blocks]))]
+        )
     rows = join(blocks)
     machines = trainer.train(rows)
     chosen = np.flatnonzero(machines.is_support[:own])
@@ -57,7 +60,8 @@ class Check:
     support: Block
     alpha: np.ndarray
     level: np.ndarray
-    """For each pair, the slope that separates the rows that should rise from those that should fall."""
+    """For each pair, the slope that separates the rows that should rise from those that should
+    fall."""
     known: np.ndarray
     """The positions of the rows that the driver holds."""
     limit: int
@@ -85,5 +89,7 @@ class Check:
             violation[members] = ((slopes - self.level[pairs]) * target).max(axis=1)
         near = violation > -NEARLY
         # Where there are too many, a random choice of violators moves the model more evenly.
-        keys = np.where(violation > self.trainer.tol / 2, lots(rows.position, len(self.known)) - 2, -violation)
+        keys = np.where(
+            violation > self.trainer.tol / 2, lots(rows.position, len(self.known)) - 2, -violation
+        )
         return Extremes(highest, lowest), Lowest.of(self.limit, rows[near], keys[near])

@@ -17,7 +17,12 @@ class Confusion:
 
     @classmethod
     def of(
-        cls, y: np.ndarray, predicted: np.ndarray, weight: np.ndarray, classes: int, chances: np.ndarray | None
+        cls,
+        y: np.ndarray,
+        predicted: np.ndarray,
+        weight: np.ndarray,
+        classes: int,
+        chances: np.ndarray | None,
     ) -> "Confusion":
         cells = y % (classes + 1) * classes + predicted
         counts = np.bincount(cells, weight, (classes + 1) * classes).reshape(-1, classes)
@@ -27,7 +32,8 @@ class Confusion:
         return cls(counts, -weight @ np.log(np.maximum(own, np.finfo(float).eps)))
 
     def report(self, guess: int) -> dict[str, Any]:
-        """Precision, recall and F1 are the second class's if there are two, or else macro averages."""
+        """Precision, recall and F1 are the second class's if there are two, or else macro
+        averages."""
         total, right = self.counts.sum(), self.counts.diagonal()
         actual, predicted = self.counts.sum(axis=1), self.counts.sum(axis=0)
         known = actual[:-1]
@@ -42,11 +48,16 @@ class Confusion:
             "precision": mean_ratio(right, predicted),
             "recall": mean_ratio(right, known),
             "f1": mean_ratio(2 * right, known + predicted),
-            "mcc": float((right.sum() * total - known @ predicted) / np.sqrt(spread)) if spread > 0 else 0.0,
+            "mcc": float((right.sum() * total - known @ predicted) / np.sqrt(spread))
+            if spread > 0
+            else 0.0,
         }
         if self.log_loss is not None:
             scores["log_loss"] = float(self.log_loss / total)
-        return scores | {"confusion": self.counts[:-1].tolist(), "baseline": {"accuracy": float(actual[guess] / total)}}
+        return scores | {
+            "confusion": self.counts[:-1].tolist(),
+            "baseline": {"accuracy": float(actual[guess] / total)},
+        }
 
 
 @dataclass(frozen=True)
@@ -76,7 +87,9 @@ class Ranking:
         if len(differences) >= EXACT_SCORES:
             more = int(np.partition(differences, -EXACT_SCORES)[-EXACT_SCORES]).bit_length()
         starts = np.flatnonzero(np.append(True, differences >> np.uint64(more)))
-        return cls(keys[starts] >> more, np.add.reduceat(weights[:, order], starts, axis=1), dropped + more)
+        return cls(
+            keys[starts] >> more, np.add.reduceat(weights[:, order], starts, axis=1), dropped + more
+        )
 
     def merge(self, other: "Ranking") -> "Ranking":
         dropped = max(self.dropped, other.dropped)

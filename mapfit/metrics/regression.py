@@ -18,7 +18,13 @@ class Errors:
     @classmethod
     def of(cls, y: np.ndarray, predicted: np.ndarray, weight: np.ndarray, guess: float) -> "Errors":
         error, offset = predicted - y, y - guess
-        return cls(weight.sum(), weight @ np.abs(error), weight @ error**2, weight @ offset, weight @ offset**2)
+        return cls(
+            weight.sum(),
+            weight @ np.abs(error),
+            weight @ error**2,
+            weight @ offset,
+            weight @ offset**2,
+        )
 
     def report(self) -> dict[str, Any]:
         variation = self.spread - self.offset**2 / self.weight

@@ -41,7 +41,10 @@ def pack(model: Model) -> dict[str, bytes]:
         "training": model.training,
         "metrics": model.metrics,
         "onnx": onnx,
-        "files": {name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()} for name, data in files.items()},
+        "files": {
+            name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+            for name, data in files.items()
+        },
         **state,
     }
     return files | {MANIFEST: json.dumps(seal(manifest), indent=1, allow_nan=False).encode()}
@@ -53,6 +56,10 @@ def unpack(name: str, manifest: dict[str, Any], read: Callable[[str], bytes]) ->
     try:
         arrays = safetensors.numpy.load(data)
         state = {key: plain.rebuild(manifest[key], arrays) for key in _STATE}
-        return Model(manifest["learner"], training=manifest["training"], metrics=manifest["metrics"], **state)
+        return Model(
+            manifest["learner"], training=manifest["training"], metrics=manifest["metrics"], **state
+        )
     except (KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
-        raise InputError(f"{name} is damaged, or of a kind that needs a newer mapfit: {error!r}") from error
+        raise InputError(
+            f"{name} is damaged, or of a kind that needs a newer mapfit: {error!r}"
+        ) from error

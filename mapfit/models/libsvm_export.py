@@ -22,10 +22,13 @@ def labels(model: Model) -> list[int]:
 def model_text(model: Model) -> str:
     if categories := model.encoding.schema.categories:
         raise InputError(
-            f"LIBSVM's tools cannot one-hot encode the column {quote(categories[0])}: export to onnx"
+            f"LIBSVM's tools cannot one-hot encode the column {quote(categories[0])}: export to"
+            " onnx"
         )
     predictor, classes = model.predictor, labels(model)
-    svm = _as_svm(predictor, len(classes), model.cut) if isinstance(predictor, Linear) else predictor
+    svm = (
+        _as_svm(predictor, len(classes), model.cut) if isinstance(predictor, Linear) else predictor
+    )
     kernel = svm.kernel
     lines = [
         f"svm_type {'c_svc' if classes else 'epsilon_svr'}",
@@ -43,7 +46,9 @@ def model_text(model: Model) -> str:
     lines.append("SV")
     vectors, base = sparse.csr_matrix(svm.vectors, dtype=float), _base(model)
     indices, values = (vectors.indices + base).tolist(), vectors.data.tolist()
-    for beta, start, stop in zip(svm.beta.tolist(), vectors.indptr, vectors.indptr[1:], strict=False):
+    for beta, start, stop in zip(
+        svm.beta.tolist(), vectors.indptr, vectors.indptr[1:], strict=False
+    ):
         pairs = (f"{indices[at]}:{values[at]!r}" for at in range(start, stop))
         lines.append(" ".join([*map(repr, beta), *pairs]))
     return "\n".join([*lines, ""])
@@ -55,7 +60,9 @@ def range_text(model: Model) -> str | None:
     if encoding.scale is None:
         return None
     if _base(model) == 0:
-        raise InputError("svm-scale drops feature 0, so this scaled model cannot be used with it: export to onnx")
+        raise InputError(
+            "svm-scale drops feature 0, so this scaled model cannot be used with it: export to onnx"
+        )
     low = np.zeros_like(encoding.scale) if encoding.offset is None else encoding.offset
     ranges = enumerate(zip(low.tolist(), (low + encoding.scale).tolist(), strict=True), 1)
     return "x\n0 1\n" + "".join(f"{index} {low!r} {high!r}\n" for index, (low, high) in ranges)
@@ -69,8 +76,12 @@ def _as_svm(linear: Linear, n_classes: int, cut: float) -> SupportVectors:
     """A linear model as a linear-kernel machine, whose support vectors are its weight vectors."""
     weights, intercept = linear.coef.T, linear.intercept - cut
     if n_classes == 0:
-        return SupportVectors(Kernel("linear"), weights, np.zeros(1, int), np.ones((1, 1)), intercept, np.zeros(1))
+        return SupportVectors(
+            Kernel("linear"), weights, np.zeros(1, int), np.ones((1, 1)), intercept, np.zeros(1)
+        )
     if n_classes == 2:
         weights, intercept = np.vstack([0 * weights, weights]), np.append(0.0, intercept)
     own, (a, b) = np.arange(n_classes), np.triu_indices(n_classes, 1)
-    return SupportVectors(Kernel("linear"), weights, own, signs(own, n_classes), intercept[a] - intercept[b], own)
+    return SupportVectors(
+        Kernel("linear"), weights, own, signs(own, n_classes), intercept[a] - intercept[b], own
+    )

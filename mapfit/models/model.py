@@ -37,11 +37,17 @@ class Model:
         return 0.0 if self.threshold is None else float(special.logit(self.threshold))
 
     def scores(self, rows: Rows, notes: Counter[str] | None = None) -> np.ndarray:
-        return self.predictor.scores(self.encoding.features(rows, notes), self.encoding.excess(rows))
+        return self.predictor.scores(
+            self.encoding.features(rows, notes), self.encoding.excess(rows)
+        )
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
         """Predicted numbers, or class numbers."""
-        return scores[:, 0] if self.encoding.classes is None else self.predictor.decide(scores - self.cut)
+        return (
+            scores[:, 0]
+            if self.encoding.classes is None
+            else self.predictor.decide(scores - self.cut)
+        )
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         """Predictions in the user's own labels."""

@@ -30,7 +30,9 @@ def export(model: Model) -> tuple[bytes, dict[str, Any]]:
     """The graph, and what a client must know to feed it."""
     encoding = model.encoding
     if (weights := _weights(model)) > MAX_WEIGHTS:
-        raise ExportError(f"its graph would hold {weights:,} weights, above the limit of {MAX_WEIGHTS:,}")
+        raise ExportError(
+            f"its graph would hold {weights:,} weights, above the limit of {MAX_WEIGHTS:,}"
+        )
     is_far = (np.abs(encoding.mean) > LARGE_OFFSET * encoding.deviation) & (encoding.deviation > 0)
     offsets = np.where(is_far, encoding.mean, 0.0)
     feed, rows = _probes(model, offsets)
@@ -47,7 +49,9 @@ def export(model: Model) -> tuple[bytes, dict[str, Any]]:
                 "precision": np.dtype(dtype).name,
                 "margin": MARGIN,
             }
-    raise ExportError(f"its graph's scores differ from the model's by {error:.2g}, more than {MARGIN}")
+    raise ExportError(
+        f"its graph's scores differ from the model's by {error:.2g}, more than {MARGIN}"
+    )
 
 
 def _weights(model: Model) -> int:
@@ -72,7 +76,10 @@ def _probes(model: Model, offsets: np.ndarray) -> tuple[dict[str, np.ndarray], R
         sent = (numbers - offsets).astype(np.float32)
     sent[0, ::2] = np.nan
     columns = [
-        Coded(random.integers(len(values) + 1, size=count), np.array([*values, "\N{REPLACEMENT CHARACTER}"], object))
+        Coded(
+            random.integers(len(values) + 1, size=count),
+            np.array([*values, "\N{REPLACEMENT CHARACTER}"], object),
+        )
         for values in encoding.categories
     ]
     feed = {"numbers": sent} if width else {}

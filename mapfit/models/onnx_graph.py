@@ -63,8 +63,12 @@ class _Features:
         if count:
             middle = (encoding.mean - offsets).astype(graph.dtype).astype(float)
             raw = graph.Cast(graph.input("numbers", TensorProto.FLOAT, count), to=graph.real)
-            self._numbers = graph.Where(graph.IsNaN("numbers"), encoding.mean - offsets - middle, graph.Sub(raw, middle))
-            self.centre[:count] = middle + offsets - (0 if encoding.offset is None else encoding.offset)
+            self._numbers = graph.Where(
+                graph.IsNaN("numbers"), encoding.mean - offsets - middle, graph.Sub(raw, middle)
+            )
+            self.centre[:count] = (
+                middle + offsets - (0 if encoding.offset is None else encoding.offset)
+            )
             if encoding.scale is not None:
                 self._numbers = graph.Div(self._numbers, encoding.scale)
                 self.centre[:count] /= encoding.scale
@@ -83,7 +87,8 @@ class _Features:
             self._codes.append((code, len(values)))
 
     def times(self, matrix: np.ndarray) -> str:
-        """features @ matrix. A one-hot column picks a row, and an unknown category a row of zeros."""
+        """features @ matrix. A one-hot column picks a row, and an unknown category a row of
+        zeros."""
         graph, at = self._graph, self._count
         terms = [graph.MatMul(self._numbers, matrix[:at])] if self._numbers else []
         for code, count in self._codes:
@@ -93,15 +98,22 @@ class _Features:
 
     def squared_length(self) -> str:
         graph = self._graph
-        terms = [graph.Gather(np.append(np.ones(count), 0.0)[:, None], code) for code, count in self._codes]
-        return self._sum([*terms, graph.ReduceSumSquare(self._numbers, axes=[1])] if self._numbers else terms)
+        terms = [
+            graph.Gather(np.append(np.ones(count), 0.0)[:, None], code)
+            for code, count in self._codes
+        ]
+        return self._sum(
+            [*terms, graph.ReduceSumSquare(self._numbers, axes=[1])] if self._numbers else terms
+        )
 
     def _sum(self, terms: list[str]) -> str:
         return terms[0] if len(terms) == 1 else str(self._graph.Add(terms[0], self._sum(terms[1:])))
 
 
 def _linear_scores(graph: _Graph, features: _Features, linear: Linear) -> str:
-    return str(graph.Add(features.times(linear.coef), linear.intercept + features.centre @ linear.coef))
+    return str(
+        graph.Add(features.times(linear.coef), linear.intercept + features.centre @ linear.coef)
+    )
 
 
 def _kernel_scores(graph: _Graph, features: _Features, svm: SupportVectors) -> str:
@@ -116,7 +128,11 @@ def _kernel_scores(graph: _Graph, features: _Features, svm: SupportVectors) -> s
     else:
         products = Linear(kernel.gamma * vectors.T, np.full(len(vectors), float(kernel.coef0)))
         inner = _linear_scores(graph, features, products)
-        values = graph.Tanh(inner) if kernel.name == "sigmoid" else graph.Pow(inner, float(kernel.degree))
+        values = (
+            graph.Tanh(inner)
+            if kernel.name == "sigmoid"
+            else graph.Pow(inner, float(kernel.degree))
+        )
     return str(graph.Add(graph.MatMul(values, dense(svm.coefs)), svm.bias * svm.orientation))
 
 
@@ -124,11 +140,14 @@ def labels(classes: np.ndarray) -> np.ndarray:
     """The classes as the graph gives them: int64, or else text."""
     if classes.dtype.kind in "iuf":
         return classes.astype(np.int64)
-    return np.array([canonical(name) if isinstance(name, np.bool_) else str(name) for name in classes], object)
+    return np.array(
+        [canonical(name) if isinstance(name, np.bool_) else str(name) for name in classes], object
+    )
 
 
 def build(model: Model, offsets: np.ndarray, dtype: type[np.floating[Any]]) -> onnx.ModelProto:
-    """The client subtracts `offsets` from the numbers. Inputs and outputs are float32 whatever `dtype`."""
+    """The client subtracts `offsets` from the numbers. Inputs and outputs are float32 whatever
+    `dtype`."""
     graph, predictor, classes = _Graph(dtype), model.predictor, model.encoding.classes
     features = _Features(graph, model.encoding, offsets)
     if isinstance(predictor, Linear):
@@ -139,8 +158,12 @@ def build(model: Model, offsets: np.ndarray, dtype: type[np.floating[Any]]) -> o
         graph.output("prediction", graph.Reshape(scores, [-1]), TensorProto.FLOAT)
     else:
         if isinstance(predictor, SupportVectors):
-            wins = graph.Cast(graph.Greater(graph.Mul(scores, predictor.orientation), 0.0), to=graph.real)
-            ranks = graph.Add(graph.MatMul(wins, dense(predictor.ballot)), np.arange(len(classes), dtype=float))
+            wins = graph.Cast(
+                graph.Greater(graph.Mul(scores, predictor.orientation), 0.0), to=graph.real
+            )
+            ranks = graph.Add(
+                graph.MatMul(wins, dense(predictor.ballot)), np.arange(len(classes), dtype=float)
+            )
         else:
             ranks = scores if count > 1 else graph.Mul(graph.Sub(scores, model.cut), [0.0, 1.0])
         names = labels(classes)

@@ -25,7 +25,9 @@ class Linear:
         return np.asarray(X @ self.coef + self.intercept)
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(int))
+        return np.asarray(
+            scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(int)
+        )
 
     def chances(self, scores: np.ndarray) -> np.ndarray:
         if scores.shape[1] > 1:
@@ -75,7 +77,9 @@ class SupportVectors:
         if self.kernel.name == "linear":
             return self.as_linear.scores(X)
         rows = Space(self.kernel, X, like=self._space)
-        sums = rows.times(np.arange(X.shape[0]), np.arange(len(self.labels)), self.coefs, of=self._space)
+        sums = rows.times(
+            np.arange(X.shape[0]), np.arange(len(self.labels)), self.coefs, of=self._space
+        )
         if excess is not None and self.kernel.name == "rbf":
             sums *= np.exp(-self.kernel.gamma * excess)[:, None]
         return np.asarray(sums + self.bias * self.orientation)
@@ -83,7 +87,10 @@ class SupportVectors:
     @cached_property
     def ballot(self) -> sparse.csr_matrix:
         """(pairs, classes): +1 for each pair's first class and -1 for its second."""
-        first, second = (sparse.eye(self.n_classes, format="csr")[side] for side in np.triu_indices(self.n_classes, 1))
+        first, second = (
+            sparse.eye(self.n_classes, format="csr")[side]
+            for side in np.triu_indices(self.n_classes, 1)
+        )
         return first - second
 
     def votes(self, scores: np.ndarray) -> np.ndarray:

@@ -50,7 +50,12 @@ def check_reducer(reducer: Callable[[P, P], P], partials: Sequence[P], rtol: flo
 
 
 def _same(a: Any, b: Any, rtol: float) -> bool:
-    if dataclasses.is_dataclass(a) or (hasattr(a, "__dict__") and type(a).__eq__ is object.__eq__):
+    if dataclasses.is_dataclass(a) or (
+        hasattr(a, "__dict__")
+        and not isinstance(a, dict)
+        and not sparse.issparse(a)
+        and "__eq__" not in vars(type(a))
+    ):
         names = [f.name for f in dataclasses.fields(a)] if dataclasses.is_dataclass(a) else vars(a)
         return type(a) is type(b) and all(_same(getattr(a, n), getattr(b, n), rtol) for n in names)
     if isinstance(a, dict):

@@ -25,7 +25,9 @@ class Moments:
     def of(cls, X: Matrix) -> "Moments":
         rows, width = X.shape
         # Summing about the first row keeps the digits of a column with a large offset.
-        pivot = np.nan_to_num(np.asarray(X[:1].toarray() if sparse.issparse(X) else X[:1], float)[0])
+        pivot = np.nan_to_num(
+            np.asarray(X[:1].toarray() if sparse.issparse(X) else X[:1], float)[0]
+        )
         totals = np.zeros((6, width))
         totals[4], totals[5] = np.inf, -np.inf
         count, nonzero, sums, squares, low, high = totals
@@ -43,13 +45,23 @@ class Moments:
             _total_rows(np.ascontiguousarray(X), pivot, totals)
         with np.errstate(invalid="ignore", over="ignore"):
             shift = sums / np.maximum(count, 1)
-            return cls(rows, count, nonzero, pivot + shift, np.maximum(squares - sums * shift, 0), low, high)
+            return cls(
+                rows,
+                count,
+                nonzero,
+                pivot + shift,
+                np.maximum(squares - sums * shift, 0),
+                low,
+                high,
+            )
 
     def columns(self, start: int, stop: int) -> "Moments":
         fields = (self.count, self.nonzero, self.mean, self.squares, self.low, self.high)
         if (missing := stop - len(self.mean)) > 0:
             fills = (self.rows, 0, 0, 0, 0, 0)
-            fields = tuple(np.append(f, np.full(missing, fill)) for f, fill in zip(fields, fills, strict=True))  # type: ignore[assignment]
+            fields = tuple(
+                np.append(f, np.full(missing, fill)) for f, fill in zip(fields, fills, strict=True)
+            )  # type: ignore[assignment]
         return Moments(self.rows, *(field[start:stop] for field in fields))
 
     def merge(self, other: "Moments") -> "Moments":
@@ -66,7 +78,12 @@ class Moments:
 @compiled
 def _total_rows(X: np.ndarray, pivot: np.ndarray, totals: np.ndarray) -> None:
     width = X.shape[1]
-    count, nonzero, sums, squares = np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width)
+    count, nonzero, sums, squares = (
+        np.zeros(width),
+        np.zeros(width),
+        np.zeros(width),
+        np.zeros(width),
+    )
     low, high = totals[4].copy(), totals[5].copy()
     for row in range(X.shape[0]):
         for column in range(width):
@@ -106,7 +123,9 @@ def _total_columns(X: np.ndarray, pivot: np.ndarray, totals: np.ndarray) -> None
 
 
 @compiled
-def _total_stored(indices: np.ndarray, data: np.ndarray, pivot: np.ndarray, totals: np.ndarray) -> None:
+def _total_stored(
+    indices: np.ndarray, data: np.ndarray, pivot: np.ndarray, totals: np.ndarray
+) -> None:
     for at in range(len(data)):
         column, value = np.uint64(indices[at]), np.float64(data[at])
         step = value - pivot[column]

@@ -9,7 +9,8 @@ from mapfit.core.block import Block, join
 
 @dataclass(frozen=True)
 class Lowest:
-    """Up to `limit` rows of each class: those with the lowest keys, ties going to the earlier row."""
+    """Up to `limit` rows of each class: those with the lowest keys, ties going to the earlier
+    row."""
 
     limit: int
     rows: Block
@@ -24,7 +25,9 @@ class Lowest:
         return cls(limit, rows[chosen], keys[chosen])
 
     def merge(self, other: "Lowest") -> "Lowest":
-        return Lowest.of(self.limit, join([self.rows, other.rows]), np.append(self.keys, other.keys))
+        return Lowest.of(
+            self.limit, join([self.rows, other.rows]), np.append(self.keys, other.keys)
+        )
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,9 @@ class Sample:
         return cls(limit, values[chosen], lots[chosen])
 
     def merge(self, other: "Sample") -> "Sample":
-        return Sample.of(self.limit, np.append(self.values, other.values), np.append(self.lots, other.lots))
+        return Sample.of(
+            self.limit, np.append(self.values, other.values), np.append(self.lots, other.lots)
+        )
 
 
 @dataclass(frozen=True)
@@ -61,4 +66,6 @@ class Extremes:
     lowest: np.ndarray
 
     def merge(self, other: "Extremes") -> "Extremes":
-        return Extremes(np.maximum(self.highest, other.highest), np.minimum(self.lowest, other.lowest))
+        return Extremes(
+            np.maximum(self.highest, other.highest), np.minimum(self.lowest, other.lowest)
+        )

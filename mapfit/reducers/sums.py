@@ -24,7 +24,9 @@ def add(left: Any, right: Any) -> Any:
         return left._make(parts) if hasattr(left, "_make") else type(left)(parts)
     if dataclasses.is_dataclass(left) and not isinstance(left, type):
         names = [field.name for field in dataclasses.fields(left)]
-        return dataclasses.replace(left, **{n: add(getattr(left, n), getattr(right, n)) for n in names})
+        return dataclasses.replace(
+            left, **{n: add(getattr(left, n), getattr(right, n)) for n in names}
+        )
     return left + right
 
 

@@ -3,7 +3,7 @@
 A factor is the R of the QR decomposition of sqrt(weight) * [1, X - centre, y - mean].
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import linalg
@@ -16,7 +16,7 @@ WELL_CONDITIONED = 1e-4
 
 def merge_factors(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The square factor of two stacked matrices, made unique by a non-negative diagonal."""
-    factor = np.linalg.qr(np.vstack([a, b]), mode="r")
+    factor = np.asarray(np.linalg.qr(np.vstack([a, b]), mode="r"))
     return np.asarray(factor * np.where(factor.diagonal() < 0, -1.0, 1.0)[:, None])
 
 

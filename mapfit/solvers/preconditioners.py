@@ -60,7 +60,8 @@ class Cholesky:
 @plain("kronecker")
 @dataclass(frozen=True)
 class Kronecker:
-    """gram (x) coupling + diag(ridge) (x) I, which falls apart along the coupling's eigenvectors."""
+    """gram (x) coupling + diag(ridge) (x) I, which falls apart along the coupling's
+    eigenvectors."""
 
     basis: np.ndarray
     parts: list[Cholesky]

@@ -12,14 +12,18 @@ from mapfit.core.errors import InputError
 from mapfit.spark.model import Columns, MapfitModel, column
 
 
-class _Learner(Estimator, Columns, HasLabelCol, HasWeightCol, DefaultParamsReadable, DefaultParamsWritable):  # type: ignore[misc]
+class _Learner(
+    Estimator, Columns, HasLabelCol, HasWeightCol, DefaultParamsReadable, DefaultParamsWritable
+):
     _native: ClassVar[Any]
     _defaults: ClassVar[dict[str, Any]]
     workDir = Param(Params._dummy(), "workDir", "a folder that the driver and all executors reach")
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._defaults = {name: value for name, value in cls._native().get_params().items() if name != "engine"}
+        cls._defaults = {
+            name: value for name, value in cls._native().get_params().items() if name != "engine"
+        }
         for name in cls._defaults:
             setattr(cls, name, Param(Params._dummy(), name, f"as in mapfit.{cls.__name__}"))
 
@@ -31,7 +35,9 @@ class _Learner(Estimator, Columns, HasLabelCol, HasWeightCol, DefaultParamsReada
     def setParams(self, **parameters: Any) -> "_Learner":
         if unknown := [name for name in parameters if not self.hasParam(name)]:
             known = ", ".join(param.name for param in self.params)
-            raise InputError(f"{type(self).__name__} has no parameter {unknown[0]!r}. It has {known}")
+            raise InputError(
+                f"{type(self).__name__} has no parameter {unknown[0]!r}. It has {known}"
+            )
         self._set(**parameters)
         return self
 
@@ -41,9 +47,13 @@ class _Learner(Estimator, Columns, HasLabelCol, HasWeightCol, DefaultParamsReada
             features = [column(name) for name in self.getOrDefault(self.featureCols)]
         else:
             features = [column(self.getFeaturesCol()).alias("features")]
-        frame = dataset.select(*features, *(column(name) for name in (self.getLabelCol(), weight) if name))
+        frame = dataset.select(
+            *features, *(column(name) for name in (self.getLabelCol(), weight) if name)
+        )
         engine = mapfit.SparkEngine(work_dir=self.getOrDefault(self.workDir))
-        estimator = self._native(engine=engine, **{name: self.getOrDefault(name) for name in self._defaults})
+        estimator = self._native(
+            engine=engine, **{name: self.getOrDefault(name) for name in self._defaults}
+        )
         return self._copyValues(MapfitModel(estimator.fit(frame, self.getLabelCol(), weight)))
 
 

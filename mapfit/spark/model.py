@@ -7,8 +7,20 @@ import pandas as pd
 from pyspark.ml import Model as SparkModel
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.param import Param, Params, TypeConverters
-from pyspark.ml.param.shared import HasFeaturesCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol
-from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.ml.param.shared import (
+    HasFeaturesCol,
+    HasPredictionCol,
+    HasProbabilityCol,
+    HasRawPredictionCol,
+)
+from pyspark.ml.util import (
+    DefaultParamsReader,
+    DefaultParamsWriter,
+    MLReadable,
+    MLReader,
+    MLWritable,
+    MLWriter,
+)
 from pyspark.sql import functions
 
 import mapfit
@@ -23,13 +35,16 @@ def column(name: str) -> Any:
     return functions.col("`" + name.replace("`", "``") + "`")
 
 
-class Columns(HasFeaturesCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol):  # type: ignore[misc]
+class Columns(HasFeaturesCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol):
     featureCols = Param(
-        Params._dummy(), "featureCols", "plain columns to use in place of featuresCol", TypeConverters.toListString
+        Params._dummy(),
+        "featureCols",
+        "plain columns to use in place of featuresCol",
+        TypeConverters.toListString,
     )
 
 
-class MapfitModel(SparkModel, Columns, MLReadable, MLWritable):  # type: ignore[misc]
+class MapfitModel(SparkModel, Columns, MLReadable, MLWritable):
     """`estimator` is the fitted mapfit estimator, such as `mapfit.load` returns."""
 
     def __init__(self, estimator: Any) -> None:
@@ -43,17 +58,28 @@ class MapfitModel(SparkModel, Columns, MLReadable, MLWritable):  # type: ignore[
         if schema.is_named:
             inputs = [column(names.exact(name)) for name in (*schema.numbers, *schema.categories)]
         elif dict(dataset.dtypes)[vector := names.exact(self.getFeaturesCol())] == "vector":
-            inputs = [functions.unwrap_udt(column(vector))[part] for part in ("type", "size", "indices", "values")]
+            inputs = [
+                functions.unwrap_udt(column(vector))[part]
+                for part in ("type", "size", "indices", "values")
+            ]
         else:
             inputs = [column(vector)]
-        kind = "double" if classes is None else {"O": "string", "U": "string", "b": "boolean"}.get(classes.dtype.kind, "double")
+        kind = (
+            "double"
+            if classes is None
+            else {"O": "string", "U": "string", "b": "boolean"}.get(classes.dtype.kind, "double")
+        )
         predict = on_workers(dataset.sparkSession.sparkContext, predict_frames, model)
 
         def batches(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
             return predict(frames)
 
-        udf = functions.pandas_udf(batches, f"prediction {kind}, raw array<double>, chances array<double>")
-        result = udf(functions.struct(*(value.alias(str(place)) for place, value in enumerate(inputs))))
+        udf = functions.pandas_udf(
+            batches, f"prediction {kind}, raw array<double>, chances array<double>"
+        )
+        result = udf(
+            functions.struct(*(value.alias(str(place)) for place, value in enumerate(inputs)))
+        )
         outputs = {self.getPredictionCol(): result["prediction"]}
         if classes is not None:
             outputs[self.getRawPredictionCol()] = array_to_vector(result["raw"])
@@ -75,10 +101,12 @@ def _model_uri(path: str) -> str:
     """Where the mapfit model lies. To Spark, a bare path is one on its default file system."""
     context = active_session().sparkContext
     place = context._jvm.org.apache.hadoop.fs.Path(path, "mapfit")
-    return str(place.getFileSystem(context._jsc.hadoopConfiguration()).makeQualified(place).toString()).removeprefix("file:")
+    return str(
+        place.getFileSystem(context._jsc.hadoopConfiguration()).makeQualified(place).toString()
+    ).removeprefix("file:")
 
 
-class _Writer(MLWriter):  # type: ignore[misc]
+class _Writer(MLWriter):
     def __init__(self, model: MapfitModel) -> None:
         super().__init__()
         self._model = model
@@ -88,7 +116,7 @@ class _Writer(MLWriter):  # type: ignore[misc]
         mapfit.save(self._model.estimator, _model_uri(path))
 
 
-class _Reader(MLReader):  # type: ignore[misc]
+class _Reader(MLReader):
     def load(self, path: str) -> MapfitModel:
         metadata = DefaultParamsReader.loadMetadata(path, self.sc)
         model = MapfitModel(mapfit.load(_model_uri(path)))._resetUid(metadata["uid"])

@@ -51,7 +51,10 @@ class Draft:
                 os.rename(self.path, target)  # This fails if the target holds anything.
                 _sync(self._parent)
         except OSError as error:
-            if isinstance(error, FileExistsError) or error.errno in (errno.ENOTEMPTY, errno.ENOTDIR):
+            if isinstance(error, FileExistsError) or error.errno in (
+                errno.ENOTEMPTY,
+                errno.ENOTDIR,
+            ):
                 return False
             raise
         return True

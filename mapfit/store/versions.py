@@ -74,7 +74,9 @@ class Shelf:
 
     def versions(self) -> list[Version]:
         """Those that are complete. On S3, a publisher that died leaves a number without one."""
-        numbers = (n for n in _numbers(self.uri) if manifest.MANIFEST in _entries(f"{self.uri}/{n}"))
+        numbers = (
+            n for n in _numbers(self.uri) if manifest.MANIFEST in _entries(f"{self.uri}/{n}")
+        )
         return [Version(self, number) for number in numbers]
 
     def live(self) -> Version | None:
@@ -84,7 +86,9 @@ class Shelf:
         """Fail now, rather than after training, if nothing could be published here."""
         atomic.check_scheme(self.uri)
         if re.search(r"@\d+$", self.uri):
-            raise InputError(f"{self.name}: versions are numbered by the store, so leave out the @N")
+            raise InputError(
+                f"{self.name}: versions are numbered by the store, so leave out the @N"
+            )
         filesystem, path = files.locate(self.uri)
         if files.scheme(self.uri) == "s3":
             if not filesystem.exists(path.partition("/")[0]):
@@ -112,8 +116,11 @@ class Shelf:
         filesystem.pipe_file(f"{path}/{number}", b"")
         return Version(self, number)
 
-    def promote(self, version: Version, objection: Callable[[Version], str | None] | None = None) -> str | None:
-        """Make a version live, unless `objection(live version)` gives a reason, which is returned."""
+    def promote(
+        self, version: Version, objection: Callable[[Version], str | None] | None = None
+    ) -> str | None:
+        """Make a version live, unless `objection(live version)` gives a reason, which is
+        returned."""
         atomic.check_scheme(self.uri)
         with atomic.drafted(f"{self.uri}/live", {"version": b"%d\n" % version.number}) as draft:
             while True:
@@ -123,7 +130,9 @@ class Shelf:
                 if draft.claim(str(entry + 1)):
                     return None
 
-    def publish(self, model: "Model", gate: Callable[[Version], str | None] | None = None) -> tuple[Version, str | None]:
+    def publish(
+        self, model: "Model", gate: Callable[[Version], str | None] | None = None
+    ) -> tuple[Version, str | None]:
         """Store a model and make it live. Returns its version, and the reason if it is not live."""
         version = self.add(model)
 
@@ -131,7 +140,10 @@ class Shelf:
             if live.number > version.number:
                 return f"{live} was published meanwhile"
             if not version.runs_on_phones and live.runs_on_phones:
-                return f"phones can run {live}, but not this version: {version.manifest['onnx']['error']}"
+                return (
+                    f"phones can run {live}, but not this version:"
+                    f" {version.manifest['onnx']['error']}"
+                )
             return gate(live) if gate else None
 
         return version, self.promote(version, objection)
@@ -141,9 +153,13 @@ class Shelf:
         if not entries:
             return 0, None
         try:
-            return entries[-1], Version(self, int(files.read(f"{self.uri}/live/{entries[-1]}/version")))
+            return entries[-1], Version(
+                self, int(files.read(f"{self.uri}/live/{entries[-1]}/version"))
+            )
         except (ValueError, FileNotFoundError):
-            raise InputError(f"{self.name} is damaged: remove its unreadable pointer, live/{entries[-1]}") from None
+            raise InputError(
+                f"{self.name} is damaged: remove its unreadable pointer, live/{entries[-1]}"
+            ) from None
 
 
 def resolve(location: PathLike) -> Version:
@@ -164,5 +180,9 @@ def shelves(store: PathLike) -> list[Shelf]:
     filesystem, path = files.locate(root.uri)
     if not filesystem.exists(path):
         raise InputError(f"{root.name}: no such folder")
-    inside = [Shelf(f"{root.name}/{name}") for name in sorted(_entries(root.uri)) if not name.startswith(".")]
+    inside = [
+        Shelf(f"{root.name}/{name}")
+        for name in sorted(_entries(root.uri))
+        if not name.startswith(".")
+    ]
     return [shelf for shelf in (root, *inside) if shelf.versions()]

@@ -81,7 +81,9 @@ class Fit:
         if retreat and not value < retreat[1]:
             descent.point = retreat[0]
             return
-        fresh = self._preconditioner(sums, gradient) if "grams" in sums and np.isfinite(value) else None
+        fresh = (
+            self._preconditioner(sums, gradient) if "grams" in sums and np.isfinite(value) else None
+        )
         if self.stride > 1 and isinstance(fresh, Cholesky) and fresh.least_pivot < 1e-5:
             self.stride = 1  # The sample, or float32, cannot resolve some direction.
             return

@@ -30,7 +30,9 @@ class Frame:
 
     def gradient(self, raw: np.ndarray) -> np.ndarray:
         """A gradient by the raw coefficients, as a gradient by theta."""
-        return np.vstack([(raw[:-1] - np.outer(self.centre, raw[-1])) / self.scale[:, None], raw[-1]])
+        return np.vstack(
+            [(raw[:-1] - np.outer(self.centre, raw[-1])) / self.scale[:, None], raw[-1]]
+        )
 
     def grams(self, X: Matrix, weights: np.ndarray, rough: bool = False) -> np.ndarray:
         """The weighted sum of z z' for each column of `weights`. If `rough`, float32 will do."""

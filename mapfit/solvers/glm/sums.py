@@ -19,7 +19,8 @@ class Query:
     """Asks for `loss` and its `gradient` at some raw coefficients, without the penalty.
 
     With `curvature`, the sums also hold `grams` in the frame's coordinates: one for each of the
-    loss's axes ("full"), one for all outputs with their `coupling` ("kronecker"), or only diagonals.
+    loss's axes ("full"), one for all outputs with their `coupling` ("kronecker"), or only
+    diagonals.
     """
 
     loss: Loss
@@ -68,6 +69,8 @@ def _curvature(query: Query, tile: Block, scores: np.ndarray, weight: np.ndarray
     if query.curvature == "full":
         return {"grams": frame.grams(X, loss.terms(scores, y) * weight[:, None], rough)}
     return {
-        "grams": frame.grams(X, (loss.curvature(scores, y).sum(axis=1) * weight)[:, None], rough)[0],
+        "grams": frame.grams(X, (loss.curvature(scores, y).sum(axis=1) * weight)[:, None], rough)[
+            0
+        ],
         "coupling": loss.coupling(scores, y, weight),
     }

@@ -7,7 +7,8 @@ target - K beta. The solution is optimal when no row that may rise has a higher 
 that may fall; the largest such difference is the gap, LIBSVM's stopping measure.
 
 Each pass takes the worst violators as a working set, runs SMO on their kernel block, and updates
-the other slopes with one kernel product. Float32 steers where it can, and float64 has the last word.
+the other slopes with one kernel product. Float32 steers where it can, and float64 has the last
+word.
 """
 
 from dataclasses import dataclass
@@ -39,10 +40,16 @@ class Problem:
         used = np.flatnonzero(beta)
         return self.target[at] - self.pull(at, used, beta[used], exact)
 
-    def pull(self, at: np.ndarray | slice, of: np.ndarray, amounts: np.ndarray, exact: bool) -> np.ndarray:
+    def pull(
+        self, at: np.ndarray | slice, of: np.ndarray, amounts: np.ndarray, exact: bool
+    ) -> np.ndarray:
         """K(at, of) @ amounts, with the signs alternating so that float32 sums stay small."""
         is_up = amounts > 0
-        turns = np.where(is_up, np.cumsum(is_up) / max(is_up.sum(), 1), np.cumsum(~is_up) / max((~is_up).sum(), 1))
+        turns = np.where(
+            is_up,
+            np.cumsum(is_up) / max(is_up.sum(), 1),
+            np.cumsum(~is_up) / max((~is_up).sum(), 1),
+        )
         order = np.argsort(turns, kind="stable")
         return self.space.times(self.rows[at], self.rows[of[order]], amounts[order], exact)
 
@@ -73,7 +80,8 @@ class Solution:
 
 
 def solve(problem: Problem, start: np.ndarray, tol: float, max_steps: int) -> Solution:
-    """Solve from a feasible start. The gap holds in float64, and exceeds `tol` only on giving up."""
+    """Solve from a feasible start. The gap holds in float64, and exceeds `tol` only on giving
+    up."""
     beta, everything = start.copy(), slice(None)
     largest = float((problem.upper - problem.lower).max(initial=0))
     error = problem.space.rough_error

@@ -21,14 +21,14 @@ NARROW_BYTES = 64
 """Two AVX registers, for loops that hold several vectors at once."""
 
 
-class Lanes(types.Type):  # type: ignore[misc]
+class Lanes(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Lanes({dtype}, {count})")
 
 
 @register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
@@ -45,7 +45,9 @@ def _loader(size: int) -> Any:
 
         def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
             vector = context.get_value_type(lanes)
-            return builder.load(_address(context, builder, array, *args, vector), align=4)
+            return builder.load(
+                _address(context, builder, array, args[0], args[1], vector), align=4
+            )
 
         return lanes(array, types.intp), emit
 

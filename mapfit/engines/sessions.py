@@ -22,7 +22,11 @@ from mapfit.engines.spark import SparkEngine
 
 P = TypeVar("P")
 
-ENGINES: dict[str, type[Engine]] = {"local": LocalEngine, "spark": SparkEngine, "mrjob": MrjobEngine}
+ENGINES: dict[str, type[Engine]] = {
+    "local": LocalEngine,
+    "spark": SparkEngine,
+    "mrjob": MrjobEngine,
+}
 log = logging.getLogger("mapfit")
 
 
@@ -53,13 +57,17 @@ class Session:
         sent, received = workers.sent, workers.received
         result = workers.run(round, shards)
         seconds = time.perf_counter() - began
-        self.rounds.append(RoundRecord(name, seconds, workers.sent - sent, workers.received - received))
+        self.rounds.append(
+            RoundRecord(name, seconds, workers.sent - sent, workers.received - received)
+        )
         return result
 
     @property
     def work_dir(self) -> str | None:
         """The folder that outlives the session, if the user or the engine named one."""
-        return files.absolute(self.engine.work_dir) if self.engine.work_dir else self.workers.work_dir
+        return (
+            files.absolute(self.engine.work_dir) if self.engine.work_dir else self.workers.work_dir
+        )
 
     def folder(self) -> str:
         """A new private folder that the driver and all workers reach, until the session ends."""
@@ -69,7 +77,9 @@ class Session:
                     "this job writes files that the driver and the workers must all reach:"
                     " give a --work-dir on HDFS, S3 or a shared mount"
                 )
-            self._shared = f"{self.work_dir}/{self._scratch.name}" if self.work_dir else str(self._scratch)
+            self._shared = (
+                f"{self.work_dir}/{self._scratch.name}" if self.work_dir else str(self._scratch)
+            )
             if self.work_dir:
                 (self._scratch / "shared").write_text(self._shared)
                 self._cleanup.callback(files.remove, self._shared)
