@@ -104,7 +104,7 @@ class DelimitedPiece:
                 return table
         except pa.ArrowInvalid:
             pass
-        blank = b"(?m)^[ \t" + re.escape(self.header.dialect.delimiter.encode()) + b"]+(?=\r?$)"
+        blank = b"(?<![^\r\n])[ \t" + re.escape(self.header.dialect.delimiter.encode()) + b"]+(?![^\r\n])"
         return self._arrow(re.sub(blank, b"", text) + b"\n", dict.fromkeys(is_number, False))
 
     def _arrow(self, text: bytes, is_number: dict[int, bool]) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import glob
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ HEAD_BYTES = 1 << 18
 CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 INCOMPLETE = "_INCOMPLETE"
 """A file of this name marks a folder whose parts are still being written."""
+LINE_END = re.compile(rb"\r\n?|\n")
 BOM = b"\xef\xbb\xbf"
 
 
@@ -105,12 +107,12 @@ class File:
 
     def line_number(self, offset: int) -> int:
         """The line that holds a byte. This reads all before it, so only errors ask."""
-        line = 1
+        feeds = returns = 0
         for chunk in self.chunks(1 << 24):
-            line += chunk.count(b"\n", 0, offset)
+            feeds, returns = feeds + chunk.count(b"\n", 0, offset), returns + chunk.count(b"\r", 0, offset)
             if (offset := offset - len(chunk)) <= 0:
                 break
-        return line
+        return 1 + (feeds or returns)
 
     def long_line(self) -> InputError:
         return InputError(
@@ -120,10 +122,9 @@ class File:
     def _rest_of_line(self, stream: BinaryIO) -> bytes:
         rest = io.BytesIO()
         while chunk := stream.read(1 << 16):
-            line, newline, _ = chunk.partition(b"\n")
-            rest.write(line + newline)
-            if newline:
-                break
+            if end := LINE_END.search(chunk + stream.read(chunk.endswith(b"\r"))):
+                return rest.getvalue() + end.string[: end.end()]
+            rest.write(chunk)
             if rest.tell() > MAX_LINE_BYTES:
                 raise self.long_line()
         return rest.getvalue()

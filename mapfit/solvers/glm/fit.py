@@ -62,7 +62,7 @@ class Fit:
 
     @property
     def progress(self) -> str:
-        return f"objective {self.descent.value:.9g}"
+        return f"objective {self.descent.value:.9g}" if self.descent.history else "starting"
 
     def ask(self) -> Query | None:
         if self.descent.status != "running":

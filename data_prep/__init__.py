@@ -1,0 +1,1 @@
+"""Scripts that get the data of the demo and the experiments."""

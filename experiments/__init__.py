@@ -1,0 +1,1 @@
+"""Benchmarks and experiments. Each has a Makefile target."""

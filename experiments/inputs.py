@@ -1,0 +1,58 @@
+"""The experiments' data: public sets from a folder, and seeded generators."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sklearn.datasets import load_svmlight_file
+
+
+def path(name: str) -> Path:
+    file = Path(os.environ.get("DATA") or "data", name)
+    if not file.exists():
+        raise SystemExit(f"{file} is missing: name the data folder with DATA=..., see docs/benchmarks.md")
+    return file
+
+
+def libsvm(name: str, width: int | None = None) -> tuple[Any, np.ndarray]:
+    X, y = load_svmlight_file(str(path(f"libsvm/{name}.gz")), n_features=width)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    return X, y
+
+
+def mnist(name: str = "mnist") -> tuple[np.ndarray, np.ndarray]:
+    X, y = libsvm(name, 784)
+    return X.toarray() / 255, y
+
+
+def waves(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.default_rng(seed)
+    X = random.random((rows, 20))
+    X[:, 4:] *= 0.2
+    a, b, c, d = X[:, :4].T
+    signal = np.sin(7 * a) * np.sin(7 * b) + 0.5 * np.sin(6 * c + 3 * d)
+    return X, np.sign(signal + random.normal(0, 0.15, rows))
+
+
+def correlated(rows: int, width: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Columns whose neighbours correlate at 0.9, and a linear score of deviation 2."""
+    random = np.random.default_rng(seed)
+    lags = np.abs(np.subtract.outer(np.arange(width), np.arange(width)))
+    X = random.standard_normal((rows, width)) @ np.linalg.cholesky(0.9**lags).T
+    score = X @ random.standard_normal(width)
+    return X, 2 * score / score.std()
+
+
+def coin_flips(score: np.ndarray, seed: int = 1) -> np.ndarray:
+    return (np.random.default_rng(seed).logistic(size=len(score)) < score).astype(float)
+
+
+def write_parquet(folder: Path, X: np.ndarray, y: np.ndarray, files: int = 8, start: int = 0) -> str:
+    folder.mkdir(exist_ok=True)
+    for number, (rows, labels) in enumerate(zip(np.array_split(X, files), np.array_split(y, files), strict=True), start):
+        columns = {f"x{place}": column for place, column in enumerate(np.asfortranarray(rows).T)}
+        pq.write_table(pa.table(columns | {"label": labels}), folder / f"part-{number:04}.parquet")
+    return str(folder)

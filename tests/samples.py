@@ -1,0 +1,71 @@
+"""Seeded data for tests, and independent measures of a fit."""
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import dump_svmlight_file
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from mapfit.core import files
+from mapfit.core.block import dense
+
+
+def classes(rows=400, width=6, count=2, seed=0, noise=1.0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, width))
+    scores = X @ random.normal(size=(width, count)) + noise * random.gumbel(size=(rows, count))
+    return X, scores.argmax(axis=1)
+
+
+def numbers(rows=400, width=6, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, width))
+    return X, 3 + X @ random.normal(size=width) + random.normal(size=rows)
+
+
+def table(rows=300, seed=0):
+    """Two numbers, a category, a class and an amount."""
+    random = np.random.default_rng(seed)
+    age, income = random.integers(18, 80, rows), random.normal(40, 12, rows).round(2)
+    city = random.choice(["Oslo", "Lima", "São Paulo"], rows)
+    score = 0.05 * (age - 50) + 0.08 * (income - 40) + (city == "Oslo")
+    bought = np.where(score + random.logistic(size=rows) > 0, "yes", "no")
+    spent = (20 + 5 * score + random.normal(size=rows)).round(2)
+    return pd.DataFrame({"age": age, "income": income, "city": city, "bought": bought, "spent": spent})
+
+
+def write(path, X, y):
+    """Arrays as a file of the format that its suffix names."""
+    frame = pd.DataFrame(X, columns=[f"x{i}" for i in range(X.shape[1])]).assign(label=y)
+    if path.suffix == ".svm":
+        dump_svmlight_file(X, y, str(path), zero_based=False)
+    elif path.suffix == ".parquet":
+        frame.to_parquet(path, row_group_size=50)
+    else:
+        frame.to_csv(path, index=False)
+    return path
+
+
+def put(uri, content):
+    """Write a file on any file system, with its folders."""
+    filesystem, path = files.locate(uri)
+    if files.scheme(uri) != "s3":
+        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+    filesystem.pipe_file(path, content.encode() if isinstance(content, str) else content)
+    return uri
+
+
+def kernel(model, A, B):
+    A, B = dense(A).astype(float), dense(B).astype(float)
+    if model.kernel == "rbf":  # Direct differences, which cannot cancel.
+        return np.exp(-model.gamma_ * np.array([((B - row) ** 2).sum(axis=1) for row in A]))
+    return pairwise_kernels(A, B, model.kernel, filter_params=True, gamma=model.gamma_, coef0=model.coef0, degree=model.degree)
+
+
+def kkt_gap(model, X, y):
+    """A two-class machine's gap, recomputed in float64."""
+    target, beta = np.where(y == model.classes_[1], 1.0, -1.0), np.zeros(len(y))
+    beta[model.support_] = model.dual_coef_[0]
+    assert abs(beta.sum()) < 1e-8 * max(model.C, 1) and (beta * target >= 0).all() and (abs(beta) <= model.C).all()
+    slopes = target - kernel(model, X, X[model.support_]) @ model.dual_coef_[0]
+    rises, falls = beta < np.maximum(target * model.C, 0), beta > np.minimum(target * model.C, 0)
+    return slopes[rises].max() - slopes[falls].min()

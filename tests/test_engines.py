@@ -1,0 +1,89 @@
+"""One suite for every engine: the same models, predictions and refusals."""
+
+import functools
+import io
+import stat
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+import mapfit
+from mapfit.core import files
+from mapfit.engines.bootstrap import user_folder
+from tests import samples
+
+LEARNERS = [
+    (mapfit.Ridge(), "spent"),
+    (mapfit.LogisticRegression(), "bought"),
+    (mapfit.LogisticRegression(), "city"),
+    (mapfit.CascadeSVC(), "city"),
+]
+
+
+def flags(engine):
+    return ("--engine", engine) if isinstance(engine, str) else ("--engine", "mrjob", "--mrjob", engine.arguments)
+
+
+@pytest.mark.parametrize("form", ["arrays", ".csv", ".parquet", ".svm"])
+def test_a_straight_line(form, engine, tmp_path):
+    X = np.arange(20.0)[:, None]
+    data = (X, 3 + 2 * X[:, 0])
+    data = data if form == "arrays" else [mapfit.read(samples.write(tmp_path / f"line{form}", *data))]
+    with mapfit.session(engine) as live:
+        for shards in (1, 2, 7):
+            model = mapfit.LinearRegression(engine=live, n_shards=shards).fit(*data)
+            np.testing.assert_allclose([model.intercept_, *model.coef_], [3, 2], rtol=1e-12)
+
+
+@pytest.mark.parametrize("engine", ["spark", "mrjob"], indirect=True)
+@pytest.mark.parametrize(("learner", "label"), LEARNERS, ids=str)
+def test_the_same_shards_give_the_same_model(learner, label, engine, tmp_path):
+    frame = samples.table()
+    frame.to_csv(tmp_path / "data.csv.gz", index=False)
+    data = mapfit.read(tmp_path / "data.csv.gz", label=label)
+    here, there = (clone(learner).set_params(engine=one, n_shards=3).fit(data) for one in ("local", engine))
+    assert there.objective_ == pytest.approx(here.objective_, rel=1e-10) and there.n_rounds_ == here.n_rounds_
+    np.testing.assert_allclose(there._scores(frame), here._scores(frame), atol=1e-8)
+
+
+def count_above(limit, shard):
+    return sum(int((block.X[:, 0] > limit).sum()) for block in shard)
+
+
+def test_a_users_own_mapper(engine):
+    X, _ = samples.numbers()
+    with mapfit.job(X, engine=engine, n_shards=5) as job:
+        assert job.run(functools.partial(count_above, 1)) == (X[:, 0] > 1).sum()
+        assert job.run(lambda shard: [shard.index], mapfit.reducers.concatenate) == [0, 1, 2, 3, 4]
+
+
+def test_a_refusal_on_a_worker_arrives_whole(engine, cli):
+    Path("data.csv").write_text("x,y\n" + "1,2\n" * 200 + "one,2\n")
+    assert "data.csv, line 202, column 'x'" in cli("train", "linear", "data.csv", "--model", "m", "--shards", 2, *flags(engine)).refusal
+
+
+def test_input_work_and_store_on_any_file_system(engine, place, cli):
+    frame = samples.table()
+    samples.put(f"{place}/data/a.csv", frame[:100].to_csv(index=False))
+    samples.put(f"{place}/data/b.parquet", frame[100:].to_parquet())
+    running = ("--shards", 2, "--work-dir", f"{place}/work", "--checkpoint-seconds", 0, *flags(engine))
+    options = ("--label", "spent", "-p", "solver=newton", "--model", f"{place}/m", "--json")
+    trained = cli("train", "ridge", f"{place}/data", *options, *running).json
+    local = mapfit.Ridge().fit(frame.drop(columns="spent"), frame["spent"])
+    assert trained["objective"] == pytest.approx(local.objective_, rel=1e-9)
+    assert cli("predict", f"{place}/m", f"{place}/data", "--output", f"{place}/out.csv", *running).status == 0
+    np.testing.assert_allclose(pd.read_csv(io.BytesIO(files.read(f"{place}/out.csv")))["prediction"], local.predict(frame), rtol=1e-6)
+    filesystem, work = files.locate(f"{place}/work")
+    assert filesystem.find(work) == []
+
+
+def test_temporary_files_are_private_and_removed(engine, tmp_path):
+    with mapfit.session(engine) as live:
+        mapfit.Ridge(engine=live).fit(*samples.numbers())
+        folder = Path(live.folder())
+        assert user_folder() in folder.parents
+        assert stat.S_IMODE(user_folder().stat().st_mode) == stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert not folder.parent.exists()

@@ -1,0 +1,73 @@
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+
+import mapfit
+from tests import samples
+
+
+def run_graph(cli, frame):
+    """The outputs of the live model `m`, fed as docs/models.md tells a phone to."""
+    assert cli("export", "m", "--output", "m.onnx").status == 0
+    onnx.checker.check_model("m.onnx", full_check=True)
+    recipe = cli("show", "m", "--json").json["onnx"]
+    numbers = frame[recipe["numbers"]].to_numpy(float, copy=True)
+    for place, offset in recipe["subtract"]:
+        numbers[:, place] -= offset
+    feed = {"numbers": np.float32(numbers), "categories": frame[recipe["categories"]].to_numpy(object)}
+    session = onnxruntime.InferenceSession("m.onnx")
+    outputs = session.run(None, {wanted.name: feed[wanted.name] for wanted in session.get_inputs()})
+    return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "linear --label spent",
+        "logistic --label bought --threshold 0.7",
+        "logistic --label city --scale minmax",
+        "logistic --label spent>20 --features city",
+        *(f"svc --label city -p kernel={kernel}" for kernel in ("linear", "rbf", "poly", "sigmoid")),
+        "svc --label bought",
+    ],
+)
+def test_the_graph_takes_raw_values_and_agrees(options, cli):
+    frame = samples.table().assign(stamp=lambda rows: 1.7e9 + rows["income"] * np.cos(rows["age"]))
+    frame.to_csv("data.csv", index=False)
+    assert cli("train", *options.split(), "data.csv", "--model", "m").status == 0
+    frame.loc[0, "city"], frame.loc[1, "income"] = "Quito", np.nan
+    outputs, model = run_graph(cli, frame), mapfit.load("m")
+    if "prediction" in outputs:
+        np.testing.assert_allclose(outputs["prediction"], model.predict(frame), rtol=1e-4)
+    else:
+        np.testing.assert_array_equal(outputs["label"], model.predict(frame))
+    if hasattr(model, "predict_proba"):
+        np.testing.assert_allclose(outputs["probabilities"], model.predict_proba(frame), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [("svc", 2), ("svc -p kernel=poly", 4), ("svc --scale standard", 3), ("logistic", 2), ("logistic --scale maxabs", 3), ("ridge", 5)],
+)
+def test_stock_svm_predict_agrees(options, count, cli, needs):
+    needs("svm-predict", "svm-scale")
+    X, y = samples.classes(count=count)
+    data = samples.write(Path("data.svm"), X * 9 + 3, 2 * y - 1)
+    cli("train", *options.split(), data, "--model", "m")
+    assert cli("export", "m", "--format", "libsvm", "--output", "model").status == 0
+    if "--scale" in options:
+        data = Path("scaled")
+        data.write_bytes(subprocess.check_output(["svm-scale", "-r", "model.range", "data.svm"]))
+    subprocess.run(["svm-predict", "-q", data, "model", "out"], check=True)
+    np.testing.assert_allclose(np.loadtxt("out"), mapfit.load("m").predict(mapfit.read("data.svm")), atol=1e-9)
+
+
+def test_libsvm_export_refuses_one_hot_columns(cli):
+    frame = samples.table()
+    mapfit.save(mapfit.CascadeSVC().fit(frame[["age", "city"]], pd.Series(frame["bought"])), "m")
+    assert "'city'" in cli("export", "m", "--format", "libsvm", "--output", "model").refusal

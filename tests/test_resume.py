@@ -1,0 +1,63 @@
+import logging
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mapfit
+from mapfit.engines import Session
+from tests import samples
+
+KILLED = """
+import os, signal, sys
+from mapfit.cli import main
+from mapfit.engines import Session
+real = Session.run
+def run(self, *given):
+    if len(self.rounds) == 4:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return real(self, *given)
+Session.run = run
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize("learner", ["logistic", "svc"])
+def test_a_killed_driver_goes_on_to_the_undisturbed_model(learner, cli, python):
+    samples.write(Path("data.parquet"), *samples.classes(900, count=3))
+    command = ("train", learner, "data.parquet", "--shards", 3, "--checkpoint-seconds", 0, "--work-dir", "work", "--json")
+    undisturbed = cli(*command, "--model", "a").json
+    assert python("-c", KILLED, *command, "--model", "b").status == -signal.SIGKILL
+    resumed = cli(*command, "--model", "b")
+    assert "resuming from a checkpoint after round 4" in resumed.err
+    assert (resumed.json["objective"], resumed.json["rounds"]) == (undisturbed["objective"], undisturbed["rounds"])
+    assert Path("a/1/arrays.safetensors").read_bytes() == Path("b/1/arrays.safetensors").read_bytes()
+    assert not [file for file in Path("work").rglob("*") if file.is_file()]
+
+
+def interrupted(estimator, X, y, monkeypatch):
+    real = Session.run
+
+    def run(self, *given):
+        if len(self.rounds) == 3:
+            raise KeyboardInterrupt
+        return real(self, *given)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Session, "run", run)
+        estimator.fit(X, y)
+
+
+def test_a_checkpoint_serves_only_the_same_data_and_parameters(place, monkeypatch, caplog):
+    X, y = samples.classes()
+    engine = mapfit.LocalEngine(work_dir=place, checkpoint_seconds=0)
+    interrupted(mapfit.LogisticRegression(engine=engine), X, y, monkeypatch)
+    patient = mapfit.LocalEngine(work_dir=place)
+    with caplog.at_level(logging.WARNING, "mapfit"):
+        mapfit.LogisticRegression(C=2, engine=patient).fit(X, y)
+        mapfit.LogisticRegression(engine=patient).fit(X, np.roll(y, 1))
+        assert "resuming" not in caplog.text
+        resumed = mapfit.LogisticRegression(engine=patient).fit(X, y)
+    assert "resuming" in caplog.text
+    np.testing.assert_array_equal(resumed.coef_, mapfit.LogisticRegression().fit(X, y).coef_)

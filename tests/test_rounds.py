@@ -1,0 +1,112 @@
+import functools
+import operator
+import threading
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from mapfit.core import plain, threads
+from mapfit.core.block import Block
+from mapfit.core.folds import Fold, lots
+from mapfit.core.rounds import Tree
+from mapfit.reducers import LawError, add, check_reducer, concatenate
+from mapfit.reducers.moments import Moments
+from mapfit.reducers.selections import Lowest, Sample
+from mapfit.solvers.least_squares import merge_factors
+
+
+@given(st.integers(1, 40).flatmap(lambda n: st.permutations(range(n))), st.integers(1, 5))
+def test_the_tree_is_the_same_whatever_the_order_and_grouping(order, combiners):
+    def bracket(left, right):
+        return f"({left} {right})"
+
+    in_order, merged = Tree(bracket, len(order)), Tree(bracket, len(order))
+    for index in range(len(order)):
+        in_order.add((0, index), str(index))
+    for start in range(combiners):
+        combiner = Tree(bracket, len(order))
+        for index in order[start::combiners]:
+            combiner.add((0, index), str(index))
+        for node, partial in combiner.nodes.items():
+            merged.add(node, partial)
+    assert merged.result() == in_order.result()
+    assert merged.result().replace("(", "").replace(")", "").split() == list(map(str, sorted(order)))
+
+
+def test_a_round_that_lost_a_shard_has_no_result():
+    tree = Tree(operator.add, 3)
+    tree.add((0, 0), 1)
+    tree.add((0, 2), 1)
+    with pytest.raises(RuntimeError, match="3 shards"):
+        tree.result()
+
+
+def blocks(seed):
+    random = np.random.default_rng(seed)
+    return [
+        Block(random.normal(size=(9, 3)), random.integers(3, size=9), np.ones(9), np.arange(9) + 9 * i)
+        for i in range(4)
+    ]
+
+
+@given(st.integers(0, 1000))
+def test_the_built_in_reducers_obey_the_laws(seed):
+    parts = blocks(seed)
+    check_reducer(add, [{"sum": b.X.sum(axis=0), "seen": Counter(b.y.tolist())} for b in parts])
+    check_reducer(add, [Moments.of(b.X) for b in parts])
+    check_reducer(add, [Lowest.of(2, b, b.X[:, 0]) for b in parts])
+    check_reducer(add, [Sample.of(5, b.X[:, 0], lots(b.position, 0)) for b in parts])
+    check_reducer(concatenate, [b.y.tolist() for b in parts])
+    check_reducer(merge_factors, [b.X for b in parts])
+
+
+@pytest.mark.parametrize(
+    ("reducer", "complaint"),
+    [
+        (lambda a, b: (a + b) / 2, "not associative"),
+        (operator.iadd, "changed an argument"),
+        (lambda a, b: threading.Lock(), "cannot be sent"),
+    ],
+)
+def test_the_law_check_finds_broken_reducers(reducer, complaint):
+    with pytest.raises(LawError, match=complaint):
+        check_reducer(reducer, [np.array([1.0]), np.array([2.0]), np.array([7.0])])
+
+
+@pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, sparse.csr_matrix])
+def test_merged_moments_keep_the_digits_of_a_large_offset(form):
+    X = np.random.default_rng(0).normal(size=(100, 3)) + np.array([0, 1e9, 0])
+    X[::2, 2] = 0
+    merged = functools.reduce(add, (Moments.of(form(part)) for part in np.array_split(X, 7)))
+    np.testing.assert_allclose(merged.mean, X.mean(axis=0), rtol=1e-12)
+    np.testing.assert_allclose(merged.squares / 100, X.var(axis=0), rtol=1e-6)
+    assert merged.nonzero.tolist() == [100, 100, 50]
+    np.testing.assert_array_equal([merged.low, merged.high], [X.min(axis=0), X.max(axis=0)])
+
+
+def test_lots_are_uniform_and_depend_only_on_position_and_seed(python):
+    positions = np.arange(100_000)
+    assert Fold(0.2, 0.5).holds(positions).mean() == pytest.approx(0.3, abs=0.005)
+    assert abs(np.corrcoef(lots(positions, 0), lots(positions, 1))[0, 1]) < 0.01
+    code = "import numpy as np; from mapfit.core.folds import lots; print(lots(np.array([77]), 3)[0])"
+    assert float(python("-c", code).out) == lots(positions, 3)[77]
+
+
+def test_plain_state_survives_without_pickle():
+    state = {"block": blocks(0)[0], "csr": sparse.eye(3, format="csr"), "odd": {1: np.inf, "$type": None}}
+    again = plain.loads(plain.dumps(state))
+    np.testing.assert_array_equal(again["block"].X, state["block"].X)
+    assert (again["csr"] != state["csr"]).nnz == 0 and again["odd"] == state["odd"]
+    with pytest.raises(TypeError, match="not plain state"):
+        plain.dumps({"code": print})
+
+
+def test_nested_loops_share_one_budget_of_threads():
+    with threads.limited(6):
+        assert threads.spread(lambda _: threads.budget(), range(3)) == [2, 2, 2]
+        with pytest.raises(ZeroDivisionError):
+            threads.spread(lambda n: 1 / n, range(9))
