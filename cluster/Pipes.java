@@ -13,7 +13,7 @@ import org.apache.hadoop.util.ToolRunner;
 
 /**
  * Takes the place of Hadoop Streaming's jar in the one-machine cluster, with the options that mrjob
- * passes. Everything around it is Hadoop's own: shipped files, splits, combiners and the shuffle.
+ * passes. Everything around it is Hadoop's own: HDFS, splits, combiners and the shuffle.
  */
 public class Pipes extends Configured implements Tool {
   /** Runs the command of a stage on some lines, and emits its output as key, tab, value. */
@@ -23,6 +23,7 @@ public class Pipes extends Configured implements Tool {
     Files.write(input.toPath(), lines);
     Process process =
         new ProcessBuilder("sh", "-c", context.getConfiguration().get("pipes." + stage))
+            .directory(new File(context.getConfiguration().get("pipes.folder")))
             .redirectInput(input)
             .redirectError(ProcessBuilder.Redirect.INHERIT)
             .start();
@@ -61,6 +62,16 @@ public class Pipes extends Configured implements Tool {
 
   @Override
   public int run(String[] words) throws Exception {
+    // LocalJobRunner cannot ship -files from HDFS, so they are copied to the commands' folder here.
+    File folder = new File(getConf().get("hadoop.tmp.dir"), UUID.randomUUID().toString());
+    for (String shipped : getConf().getStrings("tmpfiles")) {
+      String[] parts = shipped.split("#");
+      Path source = new Path(parts[0]);
+      source.getFileSystem(getConf()).copyToLocalFile(source, new Path(folder + "/" + parts[1]));
+    }
+    getConf().unset("tmpfiles");
+    getConf().set("pipes.folder", folder.toString());
+
     Job job = Job.getInstance(getConf(), "pipes");
     for (int at = 0; at < words.length; at += 2) {
       String value = words[at + 1];

@@ -83,8 +83,7 @@ class Hadoop:
 
     @property
     def mrjob_options(self) -> list[str]:
-        """HADOOP_STREAMING_JAR names the real jar, for those who have it."""
-        jar = os.environ.get("HADOOP_STREAMING_JAR", str(STATE / "pipes.jar"))
+        jar = str(STATE / "pipes.jar")
         return [
             *("-r", "hadoop", "--hadoop-bin", str(self.home / "bin/hadoop")),
             *("--hadoop-streaming-jar", jar, "--python-bin", sys.executable),
@@ -111,7 +110,13 @@ class Hadoop:
         for name in daemons:
             with (self.home / f"{name}.log").open("w") as log:
                 command = [*self._java, "-Xmx512m", DAEMONS[name]]
-                started[name] = subprocess.Popen(command, stdout=log, stderr=log, stdin=subprocess.DEVNULL, start_new_session=True)
+                started[name] = subprocess.Popen(
+                    command,
+                    stdout=log,
+                    stderr=log,
+                    stdin=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
             (self.home / f"{name}.pid").write_text(str(started[name].pid))
         deadline = time.monotonic() + 120
         for name, process in started.items():
@@ -126,7 +131,9 @@ class Hadoop:
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 pid = record.read_text()
                 # After a reboot the id may be another process's.
-                command = subprocess.run(["ps", "-ww", "-o", "args=", "-p", pid], capture_output=True, text=True)
+                command = subprocess.run(
+                    ["ps", "-ww", "-o", "args=", "-p", pid], capture_output=True, text=True
+                )
                 if str(self.home) in command.stdout:
                     os.killpg(int(pid), signal.SIGKILL)
             record.unlink(missing_ok=True)
@@ -143,7 +150,10 @@ class Hadoop:
         for folder in ("conf/webapps/hdfs", "conf/webapps/datanode", "conf/webapps/static", "bin"):
             (self.home / folder).mkdir(parents=True)
         uri = f"hdfs://{free_address()}"
-        ports = "dfs.namenode.http-address dfs.datanode.address dfs.datanode.ipc.address dfs.datanode.http.address"
+        ports = (
+            "dfs.namenode.http-address dfs.datanode.address dfs.datanode.ipc.address"
+            " dfs.datanode.http.address"
+        )
         sites: dict[str, dict[str, object]] = {
             "core-site": {
                 "fs.defaultFS": uri,
@@ -165,8 +175,13 @@ class Hadoop:
             },
         }
         for name, settings in sites.items():
-            rows = (f"<property><name>{key}</name><value>{escape(str(value))}</value></property>" for key, value in settings.items())
-            (self.home / f"conf/{name}.xml").write_text("\n".join(["<configuration>", *rows, "</configuration>\n"]))
+            rows = (
+                f"<property><name>{key}</name><value>{escape(str(value))}</value></property>"
+                for key, value in settings.items()
+            )
+            (self.home / f"conf/{name}.xml").write_text(
+                "\n".join(["<configuration>", *rows, "</configuration>\n"])
+            )
         (self.home / "conf/log4j.properties").write_text(LOGGING)
         (self.home / "uri").write_text(uri)
         (self.home / "bin/hadoop").write_text(COMMAND.format(java=shlex.join(self._java)))

@@ -13,7 +13,9 @@ from sklearn.datasets import load_svmlight_file
 def path(name: str) -> Path:
     file = Path(os.environ.get("DATA") or "data", name)
     if not file.exists():
-        raise SystemExit(f"{file} is missing: name the data folder with DATA=..., see docs/benchmarks.md")
+        raise SystemExit(
+            f"{file} is missing: name the data folder with DATA=..., see docs/benchmarks.md"
+        )
     return file
 
 
@@ -50,9 +52,13 @@ def coin_flips(score: np.ndarray, seed: int = 1) -> np.ndarray:
     return (np.random.default_rng(seed).logistic(size=len(score)) < score).astype(float)
 
 
-def write_parquet(folder: Path, X: np.ndarray, y: np.ndarray, files: int = 8, start: int = 0) -> str:
+def write_parquet(
+    folder: Path, X: np.ndarray, y: np.ndarray, files: int = 8, start: int = 0
+) -> str:
     folder.mkdir(exist_ok=True)
-    for number, (rows, labels) in enumerate(zip(np.array_split(X, files), np.array_split(y, files), strict=True), start):
+    for number, (rows, labels) in enumerate(
+        zip(np.array_split(X, files), np.array_split(y, files), strict=True), start
+    ):
         columns = {f"x{place}": column for place, column in enumerate(np.asfortranarray(rows).T)}
         pq.write_table(pa.table(columns | {"label": labels}), folder / f"part-{number:04}.parquet")
     return str(folder)

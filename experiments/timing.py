@@ -58,7 +58,15 @@ def race(work: str, ours: Side, *peers: Side) -> None:
         return
     for peer in peers:
         theirs, result = best_time(peer.run)
-        row(work, f"{seconds:.3g} s", peer.name, f"{theirs:.3g} s", f"{theirs / seconds:.1f}x", answer, peer.judge(result))
+        row(
+            work,
+            f"{seconds:.3g} s",
+            peer.name,
+            f"{theirs:.3g} s",
+            f"{theirs / seconds:.1f}x",
+            answer,
+            peer.judge(result),
+        )
 
 
 @functools.cache
@@ -67,7 +75,12 @@ def spark() -> Any:
     from pyspark.sql import SparkSession
 
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-    settings = {"spark.driver.memory": "8g", "spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.sql.shuffle.partitions": os.cpu_count()}
+    settings = {
+        "spark.driver.memory": "8g",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.shuffle.partitions": os.cpu_count(),
+    }
     session = SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("ERROR")
     return session

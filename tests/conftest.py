@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
-from cluster.hadoop import Hadoop
+from cluster.hadoop import Hadoop, free_address
 from mapfit.cli import run
 
 os.environ.update(
@@ -23,6 +24,8 @@ os.environ.update(
     MRJOB_CONF=os.devnull,
     PYSPARK_PYTHON=sys.executable,
 )
+# Spark's workers inherit this, so it is fixed before moto starts.
+os.environ["AWS_ENDPOINT_URL"] = f"http://{free_address()}"
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -38,7 +41,9 @@ def needs():
     def check(*programs):
         for program in programs:
             if not shutil.which(program):
-                (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+                (pytest.fail if os.environ.get("CI") else pytest.skip)(
+                    f"{program} is not installed"
+                )
 
     return check
 
@@ -58,8 +63,9 @@ class Outcome:
     def refusal(self):
         """The message of a command that refused its input, as it should: one line, status 2."""
         assert self.status == 2, self.out + self.err
-        (line,) = [line for line in self.err.splitlines() if not line.startswith("mapfit: [")]
-        return line
+        lines = [line for line in self.err.splitlines() if not line.startswith("mapfit: [")]
+        assert len(lines) == 1, self.err
+        return lines[0]
 
 
 @pytest.fixture
@@ -91,7 +97,9 @@ def spark(needs):
         "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1",
         "spark.scheduler.minRegisteredResourcesRatio": "1",
     }
-    session = SparkSession.builder.master("local-cluster[2,1,600]").config(map=options).getOrCreate()
+    session = (
+        SparkSession.builder.master("local-cluster[2,1,600]").config(map=options).getOrCreate()
+    )
     session.sparkContext.setLogLevel("OFF")
     yield session
     session.stop()
@@ -112,9 +120,10 @@ def aws():
     import boto3
     from moto.server import ThreadedMotoServer
 
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    endpoint = os.environ["AWS_ENDPOINT_URL"]
+    server = ThreadedMotoServer("127.0.0.1", int(endpoint.rpartition(":")[2]), verbose=False)
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server.start()
-    os.environ["AWS_ENDPOINT_URL"] = endpoint = "http://{}:{}".format(*server.get_host_and_port())
     boto3.client("s3").create_bucket(Bucket="bucket")
     yield endpoint
     server.stop()

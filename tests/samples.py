@@ -30,7 +30,9 @@ def table(rows=300, seed=0):
     score = 0.05 * (age - 50) + 0.08 * (income - 40) + (city == "Oslo")
     bought = np.where(score + random.logistic(size=rows) > 0, "yes", "no")
     spent = (20 + 5 * score + random.normal(size=rows)).round(2)
-    return pd.DataFrame({"age": age, "income": income, "city": city, "bought": bought, "spent": spent})
+    return pd.DataFrame(
+        {"age": age, "income": income, "city": city, "bought": bought, "spent": spent}
+    )
 
 
 def write(path, X, y):
@@ -58,14 +60,26 @@ def kernel(model, A, B):
     A, B = dense(A).astype(float), dense(B).astype(float)
     if model.kernel == "rbf":  # Direct differences, which cannot cancel.
         return np.exp(-model.gamma_ * np.array([((B - row) ** 2).sum(axis=1) for row in A]))
-    return pairwise_kernels(A, B, model.kernel, filter_params=True, gamma=model.gamma_, coef0=model.coef0, degree=model.degree)
+    return pairwise_kernels(
+        A,
+        B,
+        model.kernel,
+        filter_params=True,
+        gamma=model.gamma_,
+        coef0=model.coef0,
+        degree=model.degree,
+    )
 
 
 def kkt_gap(model, X, y):
     """A two-class machine's gap, recomputed in float64."""
     target, beta = np.where(y == model.classes_[1], 1.0, -1.0), np.zeros(len(y))
     beta[model.support_] = model.dual_coef_[0]
-    assert abs(beta.sum()) < 1e-8 * max(model.C, 1) and (beta * target >= 0).all() and (abs(beta) <= model.C).all()
+    assert (
+        abs(beta.sum()) < 1e-8 * max(model.C, 1)
+        and (beta * target >= 0).all()
+        and (abs(beta) <= model.C).all()
+    )
     slopes = target - kernel(model, X, X[model.support_]) @ model.dual_coef_[0]
     rises, falls = beta < np.maximum(target * model.C, 0), beta > np.minimum(target * model.C, 0)
     return slopes[rises].max() - slopes[falls].min()

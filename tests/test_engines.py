@@ -24,14 +24,20 @@ LEARNERS = [
 
 
 def flags(engine):
-    return ("--engine", engine) if isinstance(engine, str) else ("--engine", "mrjob", "--mrjob", engine.arguments)
+    return (
+        ("--engine", engine)
+        if isinstance(engine, str)
+        else ("--engine", "mrjob", "--mrjob", engine.arguments)
+    )
 
 
 @pytest.mark.parametrize("form", ["arrays", ".csv", ".parquet", ".svm"])
 def test_a_straight_line(form, engine, tmp_path):
     X = np.arange(20.0)[:, None]
     data = (X, 3 + 2 * X[:, 0])
-    data = data if form == "arrays" else [mapfit.read(samples.write(tmp_path / f"line{form}", *data))]
+    data = (
+        data if form == "arrays" else [mapfit.read(samples.write(tmp_path / f"line{form}", *data))]
+    )
     with mapfit.session(engine) as live:
         for shards in (1, 2, 7):
             model = mapfit.LinearRegression(engine=live, n_shards=shards).fit(*data)
@@ -44,8 +50,13 @@ def test_the_same_shards_give_the_same_model(learner, label, engine, tmp_path):
     frame = samples.table()
     frame.to_csv(tmp_path / "data.csv.gz", index=False)
     data = mapfit.read(tmp_path / "data.csv.gz", label=label)
-    here, there = (clone(learner).set_params(engine=one, n_shards=3).fit(data) for one in ("local", engine))
-    assert there.objective_ == pytest.approx(here.objective_, rel=1e-10) and there.n_rounds_ == here.n_rounds_
+    here, there = (
+        clone(learner).set_params(engine=one, n_shards=3).fit(data) for one in ("local", engine)
+    )
+    assert (
+        there.objective_ == pytest.approx(here.objective_, rel=1e-10)
+        and there.n_rounds_ == here.n_rounds_
+    )
     np.testing.assert_allclose(there._scores(frame), here._scores(frame), atol=1e-8)
 
 
@@ -62,20 +73,40 @@ def test_a_users_own_mapper(engine):
 
 def test_a_refusal_on_a_worker_arrives_whole(engine, cli):
     Path("data.csv").write_text("x,y\n" + "1,2\n" * 200 + "one,2\n")
-    assert "data.csv, line 202, column 'x'" in cli("train", "linear", "data.csv", "--model", "m", "--shards", 2, *flags(engine)).refusal
+    assert (
+        "data.csv, line 202, column 'x'"
+        in cli("train", "linear", "data.csv", "--model", "m", "--shards", 2, *flags(engine)).refusal
+    )
 
 
 def test_input_work_and_store_on_any_file_system(engine, place, cli):
     frame = samples.table()
     samples.put(f"{place}/data/a.csv", frame[:100].to_csv(index=False))
     samples.put(f"{place}/data/b.parquet", frame[100:].to_parquet())
-    running = ("--shards", 2, "--work-dir", f"{place}/work", "--checkpoint-seconds", 0, *flags(engine))
+    running = (
+        "--shards",
+        2,
+        "--work-dir",
+        f"{place}/work",
+        "--checkpoint-seconds",
+        0,
+        *flags(engine),
+    )
     options = ("--label", "spent", "-p", "solver=newton", "--model", f"{place}/m", "--json")
     trained = cli("train", "ridge", f"{place}/data", *options, *running).json
     local = mapfit.Ridge().fit(frame.drop(columns="spent"), frame["spent"])
     assert trained["objective"] == pytest.approx(local.objective_, rel=1e-9)
-    assert cli("predict", f"{place}/m", f"{place}/data", "--output", f"{place}/out.csv", *running).status == 0
-    np.testing.assert_allclose(pd.read_csv(io.BytesIO(files.read(f"{place}/out.csv")))["prediction"], local.predict(frame), rtol=1e-6)
+    assert (
+        cli(
+            "predict", f"{place}/m", f"{place}/data", "--output", f"{place}/out.csv", *running
+        ).status
+        == 0
+    )
+    np.testing.assert_allclose(
+        pd.read_csv(io.BytesIO(files.read(f"{place}/out.csv")))["prediction"],
+        local.predict(frame),
+        rtol=1e-6,
+    )
     filesystem, work = files.locate(f"{place}/work")
     assert filesystem.find(work) == []
 
@@ -85,5 +116,9 @@ def test_temporary_files_are_private_and_removed(engine, tmp_path):
         mapfit.Ridge(engine=live).fit(*samples.numbers())
         folder = Path(live.folder())
         assert user_folder() in folder.parents
-        assert stat.S_IMODE(user_folder().stat().st_mode) == stat.S_IMODE(folder.stat().st_mode) == 0o700
+        assert (
+            stat.S_IMODE(user_folder().stat().st_mode)
+            == stat.S_IMODE(folder.stat().st_mode)
+            == 0o700
+        )
     assert not folder.parent.exists()

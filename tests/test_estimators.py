@@ -14,7 +14,10 @@ ESTIMATORS = [getattr(mapfit, name)() for name in LEARNERS.values()]
 def expected_failures(estimator):
     if isinstance(estimator, mapfit.CascadeSVC):
         reason = "it compares to 1e-7, and the solver stops at tol=1e-3"
-        return {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
+        return {
+            f"check_sample_weight_equivalence_on_{form}_data": reason
+            for form in ("dense", "sparse")
+        }
     return {}
 
 
@@ -29,7 +32,9 @@ def test_data_frames_are_encoded_and_matched_by_name():
     model = mapfit.LogisticRegression().fit(frame[["age", "income", "city"]], frame["bought"])
     assert model.encoded_names_ == ["age", "income", "city=Lima", "city=Oslo", "city=São Paulo"]
     filled = frame.fillna({"income": frame["income"].mean()})
-    np.testing.assert_allclose(model.predict_proba(frame), model.predict_proba(filled[["city", "income", "age"]]))
+    np.testing.assert_allclose(
+        model.predict_proba(frame), model.predict_proba(filled[["city", "income", "age"]])
+    )
     with pytest.raises(mapfit.InputError, match="no column is named 'age'"):
         model.predict(frame.drop(columns="age"))
 

@@ -19,7 +19,10 @@ def run_graph(cli, frame):
     numbers = frame[recipe["numbers"]].to_numpy(float, copy=True)
     for place, offset in recipe["subtract"]:
         numbers[:, place] -= offset
-    feed = {"numbers": np.float32(numbers), "categories": frame[recipe["categories"]].to_numpy(object)}
+    feed = {
+        "numbers": np.float32(numbers),
+        "categories": frame[recipe["categories"]].to_numpy(object),
+    }
     session = onnxruntime.InferenceSession("m.onnx")
     outputs = session.run(None, {wanted.name: feed[wanted.name] for wanted in session.get_inputs()})
     return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))
@@ -32,7 +35,10 @@ def run_graph(cli, frame):
         "logistic --label bought --threshold 0.7",
         "logistic --label city --scale minmax",
         "logistic --label spent>20 --features city",
-        *(f"svc --label city -p kernel={kernel}" for kernel in ("linear", "rbf", "poly", "sigmoid")),
+        *(
+            f"svc --label city -p kernel={kernel}"
+            for kernel in ("linear", "rbf", "poly", "sigmoid")
+        ),
         "svc --label bought",
     ],
 )
@@ -52,7 +58,14 @@ def test_the_graph_takes_raw_values_and_agrees(options, cli):
 
 @pytest.mark.parametrize(
     ("options", "count"),
-    [("svc", 2), ("svc -p kernel=poly", 4), ("svc --scale standard", 3), ("logistic", 2), ("logistic --scale maxabs", 3), ("ridge", 5)],
+    [
+        ("svc", 2),
+        ("svc -p kernel=poly", 4),
+        ("svc --scale standard", 3),
+        ("logistic", 2),
+        ("logistic --scale maxabs", 3),
+        ("ridge", 5),
+    ],
 )
 def test_stock_svm_predict_agrees(options, count, cli, needs):
     needs("svm-predict", "svm-scale")
@@ -64,7 +77,9 @@ def test_stock_svm_predict_agrees(options, count, cli, needs):
         data = Path("scaled")
         data.write_bytes(subprocess.check_output(["svm-scale", "-r", "model.range", "data.svm"]))
     subprocess.run(["svm-predict", "-q", data, "model", "out"], check=True)
-    np.testing.assert_allclose(np.loadtxt("out"), mapfit.load("m").predict(mapfit.read("data.svm")), atol=1e-9)
+    np.testing.assert_allclose(
+        np.loadtxt("out"), mapfit.load("m").predict(mapfit.read("data.svm")), atol=1e-9
+    )
 
 
 def test_libsvm_export_refuses_one_hot_columns(cli):

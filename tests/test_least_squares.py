@@ -25,9 +25,13 @@ def exact_solution(X, y):
 def test_ridge_matches_scikit_learn(solver, intercept):
     X, y = datasets.load_diabetes(return_X_y=True)
     weight = np.random.default_rng(0).random(len(y))
-    model = mapfit.Ridge(0.1, fit_intercept=intercept, solver=solver, tol=1e-9, n_shards=3).fit(X, y, weight)
+    model = mapfit.Ridge(0.1, fit_intercept=intercept, solver=solver, tol=1e-9, n_shards=3).fit(
+        X, y, weight
+    )
     peer = linear_model.Ridge(0.1, fit_intercept=intercept).fit(X, y, weight)
-    np.testing.assert_allclose([*model.coef_, model.intercept_], [*peer.coef_, peer.intercept_], atol=1e-3)
+    np.testing.assert_allclose(
+        [*model.coef_, model.intercept_], [*peer.coef_, peer.intercept_], atol=1e-3
+    )
     minimum = weight @ (y - peer.predict(X)) ** 2 + 0.1 * peer.coef_ @ peer.coef_
     assert model.objective_ == pytest.approx(minimum, rel=1e-10)
 
@@ -38,7 +42,9 @@ def test_ill_conditioned_polynomials_keep_their_digits(start, degree, digits, sh
     X = (start + np.arange(21.0))[:, None] ** np.arange(1, degree + 1)
     y = np.random.default_rng(0).integers(-1000, 1000, 21).astype(float)
     model = mapfit.LinearRegression(n_shards=shards).fit(X, y)
-    np.testing.assert_allclose([model.intercept_, *model.coef_], exact_solution(X, y), rtol=10.0**-digits)
+    np.testing.assert_allclose(
+        [model.intercept_, *model.coef_], exact_solution(X, y), rtol=10.0**-digits
+    )
     assert model.n_rounds_ == 2
 
 

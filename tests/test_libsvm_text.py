@@ -66,10 +66,15 @@ def test_a_bad_line_is_named_and_nothing_is_published(line, cause, cli, tmp_path
     assert not (tmp_path / "m").exists()
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(["%r", "%.3f", "%.20e", "%g"]))
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1),
+    st.sampled_from(["%r", "%.3f", "%.20e", "%g"]),
+)
 def test_numbers_are_rounded_as_python_rounds_them(values, spelling):
     texts = [spelling % value for value in values]
-    labels, X = parse(" ".join([texts[0], *(f"{i}:{text}" for i, text in enumerate(texts))]).encode())
+    labels, X = parse(
+        " ".join([texts[0], *(f"{i}:{text}" for i, text in enumerate(texts))]).encode()
+    )
     assert labels[0] == float(texts[0]) and X.data.tolist() == list(map(float, texts))
 
 
@@ -105,4 +110,8 @@ def test_a_test_file_of_another_width_is_treated_as_libsvm_treats_it(width, tmp_
     test = samples.write(tmp_path / "test.svm", X[:, :width], y)
     model = mapfit.CascadeSVC(gamma=0.1, tol=1e-6).fit(mapfit.read(train))
     peer = SVC(gamma=0.1, tol=1e-6).fit(X * (np.arange(8) < 6), y)
-    np.testing.assert_allclose(model.decision_function(mapfit.read(test)), peer.decision_function(X * (np.arange(8) < width)), atol=1e-4)
+    np.testing.assert_allclose(
+        model.decision_function(mapfit.read(test)),
+        peer.decision_function(X * (np.arange(8) < width)),
+        atol=1e-4,
+    )

@@ -9,7 +9,9 @@ from tests import samples
 
 
 def reference(X, y, weight=None, **parameters):
-    peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-11, max_iter=2000, **parameters)
+    peer = linear_model.LogisticRegression(
+        solver="newton-cg", tol=1e-11, max_iter=2000, **parameters
+    )
     return peer.fit(X, y, weight)
 
 
@@ -26,14 +28,18 @@ def test_every_solver_reaches_scikit_learns_optimum(solver, count, form):
     X[np.abs(X) < 1.3] = 0
     weight = np.random.default_rng(1).random(len(y))
     shared = {"C": 0.7, "class_weight": {0: 2.0}}
-    model = mapfit.LogisticRegression(solver=solver, tol=1e-8, n_shards=3, **shared).fit(form(X), y, weight)
+    model = mapfit.LogisticRegression(solver=solver, tol=1e-8, n_shards=3, **shared).fit(
+        form(X), y, weight
+    )
     peer = reference(X, y, weight, **shared)
     assert model.converged_
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-5)
     np.testing.assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-5)
 
 
-@pytest.mark.parametrize("load", [datasets.load_breast_cancer, datasets.load_wine, datasets.load_digits])
+@pytest.mark.parametrize(
+    "load", [datasets.load_breast_cancer, datasets.load_wine, datasets.load_digits]
+)
 @pytest.mark.filterwarnings("ignore:.*[Ll]ine [Ss]earch")
 def test_real_data_in_raw_units(load):
     X, y = load(return_X_y=True)
@@ -50,7 +56,9 @@ def test_many_rows_take_few_rounds():
     np.testing.assert_allclose(model.coef_, reference(X, y).coef_, atol=1e-6)
 
 
-@pytest.mark.parametrize("names", [(-1, 1), (0, 1), (1, 2), (1.0, 2.0), ("ham", "spam"), (False, True)])
+@pytest.mark.parametrize(
+    "names", [(-1, 1), (0, 1), (1, 2), (1.0, 2.0), ("ham", "spam"), (False, True)]
+)
 def test_labels_are_the_users_own_and_row_order_does_not_matter(names):
     X, y = samples.classes()
     labels = np.array(names)[y]
@@ -72,16 +80,25 @@ def test_a_class_without_weight_keeps_its_column():
     chances = mapfit.LogisticRegression().fit(X, y, y != 1).predict_proba(X)
     assert chances[:, 1].max() < 1e-9
     # With two classes left, softmax's penalty is that of a binary model at twice C.
-    np.testing.assert_allclose(chances[:, [0, 2]], reference(X[y != 1], y[y != 1], C=2).predict_proba(X), atol=1e-5)
+    np.testing.assert_allclose(
+        chances[:, [0, 2]], reference(X[y != 1], y[y != 1], C=2).predict_proba(X), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
 def test_a_tiny_spread_on_a_large_offset(form):
     random = np.random.default_rng(0)
-    flag, others = random.integers(2, size=500), random.normal(size=(500, 9)) * (random.random((500, 9)) < 0.1)
+    flag, others = (
+        random.integers(2, size=500),
+        random.normal(size=(500, 9)) * (random.random((500, 9)) < 0.1),
+    )
     y = random.random(500) < special.expit(3 * flag - 1.5)
-    model = mapfit.LogisticRegression(C=1e4).fit(form(np.column_stack([1000 + flag / 10, others])), y)
-    np.testing.assert_allclose(model.coef_, reference(np.column_stack([flag / 10, others]), y, C=1e4).coef_, rtol=1e-4)
+    model = mapfit.LogisticRegression(C=1e4).fit(
+        form(np.column_stack([1000 + flag / 10, others])), y
+    )
+    np.testing.assert_allclose(
+        model.coef_, reference(np.column_stack([flag / 10, others]), y, C=1e4).coef_, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -114,9 +131,15 @@ def test_rare_one_hot_columns():
 
 def test_duplicate_rows_each_count():
     X, y = np.ones((4, 1)), np.array([1, 1, 1, 0])
-    assert mapfit.LogisticRegression(n_shards=4).fit(X, y).predict_proba(X)[0, 1] == pytest.approx(0.75)
+    assert mapfit.LogisticRegression(n_shards=4).fit(X, y).predict_proba(X)[0, 1] == pytest.approx(
+        0.75
+    )
 
 
 def test_running_out_of_iterations_is_reported():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        assert not mapfit.LogisticRegression(solver="gd", max_iter=2).fit(*samples.classes()).converged_
+        assert (
+            not mapfit.LogisticRegression(solver="gd", max_iter=2)
+            .fit(*samples.classes())
+            .converged_
+        )

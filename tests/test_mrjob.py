@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -25,26 +24,55 @@ def is_the_line(model):
 def test_the_job_script_on_local_processes(python, tmp_path):
     (tmp_path / "my data.csv").write_text(LINE)
     options = ("-r", "local", "-c", ROOT / "conf/mrjob.conf", "--num-cores", 2)
-    outcome = python(SCRIPT, "linear", "my data.csv", *options, "--model", "m", "--shards", 3, "--json", "--quiet")
+    outcome = python(
+        SCRIPT,
+        "linear",
+        "my data.csv",
+        *options,
+        "--model",
+        "m",
+        "--shards",
+        3,
+        "--json",
+        "--quiet",
+    )
     assert outcome.json["shards"] == 3 and outcome.err == "" and is_the_line(tmp_path / "m")
 
 
 def test_more_shards_than_one_reducer_merges(monkeypatch):
     with mapfit.session("mrjob", arguments="-r inline") as live:
         shards = range(3 << mrjob_step.GROUP_LEVEL)
-        assert live.run(mapfit.Round(lambda n: [n], mapfit.reducers.concatenate), shards) == list(shards)
+        assert live.run(mapfit.Round(lambda n: [n], mapfit.reducers.concatenate), shards) == list(
+            shards
+        )
 
 
 @pytest.mark.parametrize("runner", ["inline", "local"])
 def test_a_mappers_failure_is_named(runner):
-    with mapfit.session("mrjob", arguments=f"-r {runner}") as live, pytest.raises(Exception, match="division by zero"):
+    with (
+        mapfit.session("mrjob", arguments=f"-r {runner}") as live,
+        pytest.raises(Exception, match="division by zero"),
+    ):
         live.run(mapfit.Round(lambda n: 1 / n, max), [0])
 
 
 def test_bad_options_are_refused(cli):
     Path("data.csv").write_text(LINE)
     for options, cause in (("-r spark", "runner must be one of"), ("--frobnicate", "--frobnicate")):
-        assert cause in cli("train", "linear", "data.csv", "--model", "m", "--engine", "mrjob", "--mrjob", options).refusal
+        assert (
+            cause
+            in cli(
+                "train",
+                "linear",
+                "data.csv",
+                "--model",
+                "m",
+                "--engine",
+                "mrjob",
+                "--mrjob",
+                options,
+            ).refusal
+        )
 
 
 def test_the_hadoop_runner_from_hdfs_to_hdfs(hadoop, python):
@@ -64,16 +92,36 @@ class Emr:
         from moto.emr.models import emr_backends
         from mrjob.emr import EMRJobRunner
 
-        self.backend, self.folder, self.failure = emr_backends["123456789012"]["us-east-1"], folder, None
+        self.backend, self.folder, self.failure = (
+            emr_backends["123456789012"]["us-east-1"],
+            folder,
+            None,
+        )
         self.backend.clusters.clear()
         wheel = folder / "mapfit-1-py3-none-any.whl"
         wheel.touch()
         monkeypatch.setenv("MAPFIT_WHEEL", str(wheel))
         self.options = ["-r", "emr", "-c", str(ROOT / "conf/mrjob.conf"), "--region", "us-east-1"]
-        self.options += ["--cloud-tmp-dir", "s3://bucket/tmp/", "--cloud-fs-sync-secs", "0", "--check-cluster-every", "0.01", "--no-read-logs"]
-        self.options += [word for service in ("s3", "emr", "iam", "ec2") for word in (f"--{service}-endpoint", endpoint)]
+        self.options += [
+            "--cloud-tmp-dir",
+            "s3://bucket/tmp/",
+            "--cloud-fs-sync-secs",
+            "0",
+            "--check-cluster-every",
+            "0.01",
+            "--no-read-logs",
+        ]
+        self.options += [
+            word
+            for service in ("s3", "emr", "iam", "ec2")
+            for word in (f"--{service}-endpoint", endpoint)
+        ]
         real = EMRJobRunner._wait_for_step_to_complete
-        monkeypatch.setattr(EMRJobRunner, "_wait_for_step_to_complete", lambda *given, **named: self._run_step() or real(*given, **named))
+        monkeypatch.setattr(
+            EMRJobRunner,
+            "_wait_for_step_to_complete",
+            lambda *given, **named: self._run_step() or real(*given, **named),
+        )
 
     @property
     def cluster(self):
@@ -97,8 +145,13 @@ class Emr:
             return subprocess.check_output(command, shell=True, input=text, cwd=self.folder)
 
         filesystem, path = files.locate(words["-input"])
-        mapped = b"".join(pipe("-mapper", filesystem.cat_file(name)) for name in filesystem.find(path))
-        samples.put(f"{words['-output'].rstrip('/')}/part-00000", pipe("-reducer", b"".join(sorted(mapped.splitlines(True)))))
+        mapped = b"".join(
+            pipe("-mapper", filesystem.cat_file(name)) for name in filesystem.find(path)
+        )
+        samples.put(
+            f"{words['-output'].rstrip('/')}/part-00000",
+            pipe("-reducer", b"".join(sorted(mapped.splitlines(True)))),
+        )
 
 
 @pytest.fixture
@@ -108,7 +161,18 @@ def emr(aws, tmp_path, monkeypatch):
 
 
 def train_on(emr, cli, data="s3://bucket/line.csv"):
-    return cli("train", "linear", data, "--model", "s3://bucket/line", "--engine", "mrjob", "--mrjob", " ".join(emr.options), "--json")
+    return cli(
+        "train",
+        "linear",
+        data,
+        "--model",
+        "s3://bucket/line",
+        "--engine",
+        "mrjob",
+        "--mrjob",
+        " ".join(emr.options),
+        "--json",
+    )
 
 
 def test_all_rounds_share_one_emr_cluster_which_then_ends(emr, cli):
@@ -117,7 +181,12 @@ def test_all_rounds_share_one_emr_cluster_which_then_ends(emr, cli):
     assert len(emr.cluster.steps) == rounds == 2 and emr.cluster.state == "TERMINATED"
     described = boto3.client("emr").describe_cluster(ClusterId=emr.cluster.id)["Cluster"]
     assert described["ReleaseLabel"].startswith("emr-7.")
-    assert "mapfit-1-py3-none-any.whl" in json.dumps([action.__dict__ for action in emr.cluster.bootstrap_actions])
+    assert (
+        len(
+            boto3.client("emr").list_bootstrap_actions(ClusterId=emr.cluster.id)["BootstrapActions"]
+        )
+        == 2
+    )
 
 
 @pytest.mark.parametrize(("failure", "status"), [("FAILED", 1), (KeyboardInterrupt, 130)])

@@ -15,7 +15,7 @@ from mapfit.cli import main
 from mapfit.engines import Session
 real = Session.run
 def run(self, *given):
-    if len(self.rounds) == 4:
+    if len(self.rounds) == 3:
         os.kill(os.getpid(), signal.SIGKILL)
     return real(self, *given)
 Session.run = run
@@ -26,13 +26,29 @@ main(sys.argv[1:])
 @pytest.mark.parametrize("learner", ["logistic", "svc"])
 def test_a_killed_driver_goes_on_to_the_undisturbed_model(learner, cli, python):
     samples.write(Path("data.parquet"), *samples.classes(900, count=3))
-    command = ("train", learner, "data.parquet", "--shards", 3, "--checkpoint-seconds", 0, "--work-dir", "work", "--json")
+    command = (
+        "train",
+        learner,
+        "data.parquet",
+        "--shards",
+        3,
+        "--checkpoint-seconds",
+        0,
+        "--work-dir",
+        "work",
+        "--json",
+    )
     undisturbed = cli(*command, "--model", "a").json
     assert python("-c", KILLED, *command, "--model", "b").status == -signal.SIGKILL
     resumed = cli(*command, "--model", "b")
-    assert "resuming from a checkpoint after round 4" in resumed.err
-    assert (resumed.json["objective"], resumed.json["rounds"]) == (undisturbed["objective"], undisturbed["rounds"])
-    assert Path("a/1/arrays.safetensors").read_bytes() == Path("b/1/arrays.safetensors").read_bytes()
+    assert "resuming from a checkpoint after round 3" in resumed.err
+    assert (resumed.json["objective"], resumed.json["rounds"]) == (
+        undisturbed["objective"],
+        undisturbed["rounds"],
+    )
+    assert (
+        Path("a/1/arrays.safetensors").read_bytes() == Path("b/1/arrays.safetensors").read_bytes()
+    )
     assert not [file for file in Path("work").rglob("*") if file.is_file()]
 
 

@@ -34,7 +34,9 @@ def test_the_tree_is_the_same_whatever_the_order_and_grouping(order, combiners):
         for node, partial in combiner.nodes.items():
             merged.add(node, partial)
     assert merged.result() == in_order.result()
-    assert merged.result().replace("(", "").replace(")", "").split() == list(map(str, sorted(order)))
+    assert merged.result().replace("(", "").replace(")", "").split() == list(
+        map(str, sorted(order))
+    )
 
 
 def test_a_round_that_lost_a_shard_has_no_result():
@@ -48,7 +50,9 @@ def test_a_round_that_lost_a_shard_has_no_result():
 def blocks(seed):
     random = np.random.default_rng(seed)
     return [
-        Block(random.normal(size=(9, 3)), random.integers(3, size=9), np.ones(9), np.arange(9) + 9 * i)
+        Block(
+            random.normal(size=(9, 3)), random.integers(3, size=9), np.ones(9), np.arange(9) + 9 * i
+        )
         for i in range(4)
     ]
 
@@ -92,12 +96,18 @@ def test_lots_are_uniform_and_depend_only_on_position_and_seed(python):
     positions = np.arange(100_000)
     assert Fold(0.2, 0.5).holds(positions).mean() == pytest.approx(0.3, abs=0.005)
     assert abs(np.corrcoef(lots(positions, 0), lots(positions, 1))[0, 1]) < 0.01
-    code = "import numpy as np; from mapfit.core.folds import lots; print(lots(np.array([77]), 3)[0])"
+    code = (
+        "import numpy as np; from mapfit.core.folds import lots; print(lots(np.array([77]), 3)[0])"
+    )
     assert float(python("-c", code).out) == lots(positions, 3)[77]
 
 
 def test_plain_state_survives_without_pickle():
-    state = {"block": blocks(0)[0], "csr": sparse.eye(3, format="csr"), "odd": {1: np.inf, "$type": None}}
+    state = {
+        "block": blocks(0)[0],
+        "csr": sparse.eye(3, format="csr"),
+        "odd": {1: np.inf, "$type": None},
+    }
     again = plain.loads(plain.dumps(state))
     np.testing.assert_array_equal(again["block"].X, state["block"].X)
     assert (again["csr"] != state["csr"]).nnz == 0 and again["odd"] == state["odd"]

@@ -28,11 +28,16 @@ def test_many_tasks_merge_on_the_executors(spark, monkeypatch):
     monkeypatch.setattr("mapfit.engines.spark.FAN_IN", 2)
     monkeypatch.setattr("mapfit.engines.spark._Executors.slots", 7)
     with mapfit.session("spark") as live:
-        assert live.run(mapfit.Round(lambda n: [n], mapfit.reducers.concatenate), range(7)) == list(range(7))
+        assert live.run(mapfit.Round(lambda n: [n], mapfit.reducers.concatenate), range(7)) == list(
+            range(7)
+        )
 
 
 def test_a_mappers_failure_is_one_line(spark):
-    with mapfit.session("spark") as live, pytest.raises(mapfit.MapfitError, match="ZeroDivisionError"):
+    with (
+        mapfit.session("spark") as live,
+        pytest.raises(mapfit.MapfitError, match="ZeroDivisionError"),
+    ):
         live.run(mapfit.Round(lambda n: 1 / n, max), range(2))
 
 
@@ -64,15 +69,21 @@ def test_a_pipeline_fits_transforms_saves_and_loads(frame, tmp_path):
     vectors = PipelineModel(fitted.stages[:-1]).transform(frame).coalesce(1)
     peer = classification.LogisticRegression(regParam=1 / 30, standardization=False, tol=1e-10)
     theirs = peer.fit(vectors).transform(vectors).collect()
-    np.testing.assert_allclose([row.probability for row in ours], [row.probability for row in theirs], atol=1e-4)
+    np.testing.assert_allclose(
+        [row.probability for row in ours], [row.probability for row in theirs], atol=1e-4
+    )
     assert [row.prediction for row in ours] == [row.prediction for row in theirs]
 
 
 def test_named_columns_and_word_labels_in_spark_ml(frame):
-    model = mapfit.spark.CascadeSVC(featureCols=["age", "income"], labelCol="city", gamma=0.1).fit(frame)
+    model = mapfit.spark.CascadeSVC(featureCols=["age", "income"], labelCol="city", gamma=0.1).fit(
+        frame
+    )
     table = samples.table()
     local = mapfit.CascadeSVC(gamma=0.1).fit(table[["age", "income"]], table["city"])
-    assert [row.prediction for row in model.transform(frame).collect()] == local.predict(table).tolist()
+    assert [row.prediction for row in model.transform(frame).collect()] == local.predict(
+        table
+    ).tolist()
 
 
 def kill_executor_once(marker, real, *given):
@@ -89,7 +100,13 @@ def test_an_executor_killed_in_a_round_changes_nothing(spark, tmp_path, monkeypa
     data = mapfit.read(samples.write(tmp_path / "data.parquet", *samples.classes()))
     undisturbed = mapfit.LogisticRegression(n_shards=4).fit(data)
     real = glm.sums
-    monkeypatch.setattr("mapfit.learners.glm.plan", lambda queries: mapfit.Round(functools.partial(kill_executor_once, str(tmp_path / "killed"), real, queries), mapfit.reducers.add))
+    monkeypatch.setattr(
+        "mapfit.learners.glm.plan",
+        lambda queries: mapfit.Round(
+            functools.partial(kill_executor_once, str(tmp_path / "killed"), real, queries),
+            mapfit.reducers.add,
+        ),
+    )
     model = mapfit.LogisticRegression(engine="spark", n_shards=4).fit(data)
     assert (tmp_path / "killed").exists()
     np.testing.assert_array_equal(model.coef_, undisturbed.coef_)

@@ -23,11 +23,17 @@ def fitted(alpha=1.0):
 
 
 def test_versions_count_up_and_the_pointer_moves_both_ways(place, cli):
-    assert [mapfit.save(fitted(alpha), f"{place}/m") for alpha in (1, 2)] == [f"{place}/m@1", f"{place}/m@2"]
+    assert [mapfit.save(fitted(alpha), f"{place}/m") for alpha in (1, 2)] == [
+        f"{place}/m@1",
+        f"{place}/m@2",
+    ]
     assert (mapfit.load(f"{place}/m").alpha, mapfit.load(f"{place}/m@1").alpha) == (2, 1)
     cli("promote", f"{place}/m@1")
     np.testing.assert_array_equal(mapfit.load(f"{place}/m").predict(X), fitted().predict(X))
-    assert [entry["live"] for entry in cli("models", place, "--json").json["models"]] == [True, False]
+    assert [entry["live"] for entry in cli("models", place, "--json").json["models"]] == [
+        True,
+        False,
+    ]
     files.remove(f"{place}/m/2")
     assert mapfit.save(fitted(), f"{place}/m").endswith("@3")
     assert "no such version" in cli("show", f"{place}/m@2").refusal
@@ -37,7 +43,9 @@ def test_versions_count_up_and_the_pointer_moves_both_ways(place, cli):
 def test_eight_publishers_at_once_get_eight_versions(place):
     models = [fitted(alpha) for alpha in range(8)]
     with ThreadPoolExecutor(8) as pool:
-        versions = list(pool.map(lambda model: store.Shelf(f"{place}/m").publish(model.model_)[0], models))
+        versions = list(
+            pool.map(lambda model: store.Shelf(f"{place}/m").publish(model.model_)[0], models)
+        )
     assert sorted(version.number for version in versions) == list(range(1, 9))
     assert [mapfit.load(str(version)).alpha for version in versions] == list(range(8))
     assert store.resolve(f"{place}/m").number == 8
@@ -77,7 +85,9 @@ def test_an_s3_publisher_that_died_leaves_no_version(aws):
 
 def test_hdfs_paths_keep_their_odd_characters_and_refusals_are_explained(hadoop, cli):
     data = samples.put(f"{hadoop.uri}/odd/a #1?.csv", "x,y\n1,2\n2,4\n")
-    assert cli("train", "linear", data, "--model", f"{hadoop.uri}/odd/m#1", "--json").json["rows"] == 2
+    assert (
+        cli("train", "linear", data, "--model", f"{hadoop.uri}/odd/m#1", "--json").json["rows"] == 2
+    )
     assert mapfit.load(f"{hadoop.uri}/odd/m#1").coef_ == pytest.approx([2])
     with pytest.raises(OSError, match=r"odd/a #1\?\.csv/below.*not a directory"):
         files.make_private(f"{data}/below/deeper")
@@ -90,7 +100,9 @@ def test_a_full_disk_is_one_line_and_leaves_nothing(cli, monkeypatch):
     mapfit.save(fitted(), "m")
     before = sorted(Path("m").rglob("*"))
     monkeypatch.setattr(os, "fsync", full)
-    outcome = cli("train", "ridge", samples.write(Path("data.csv"), X, y), "--model", "m", "--quiet")
+    outcome = cli(
+        "train", "ridge", samples.write(Path("data.csv"), X, y), "--model", "m", "--quiet"
+    )
     assert (outcome.status, outcome.err.count("\n")) == (1, 1) and "No space left" in outcome.err
     assert sorted(Path("m").rglob("*")) == before
 
@@ -101,18 +113,28 @@ def test_a_stopped_namenode_is_one_line_and_leaves_nothing(hadoop, cli, monkeypa
     command = ("train", "ridge", samples.write(Path("data.csv"), X, y), "--model", uri, "--quiet")
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(store.atomic.Draft, "claim", lambda *given: hadoop.stop("namenode") or claim(*given))
+            patch.setattr(
+                store.atomic.Draft, "claim", lambda *given: hadoop.stop("namenode") or claim(*given)
+            )
             outcomes = [cli(*command), cli(*command), cli("show", uri), cli("models", uri)]
     finally:
         hadoop.stop("datanode")
         hadoop.start("namenode", "datanode")
     for outcome in outcomes:
-        assert (outcome.status, outcome.err.count("\n")) == (1, 1) and hadoop.uri in outcome.err, outcome.err
+        assert (outcome.status, outcome.err.count("\n")) == (1, 1) and hadoop.uri in outcome.err, (
+            outcome.err
+        )
     assert [version.number for version in store.Shelf(uri).versions()] == [1]
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "arrays.safetensors"])
-@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data.replace(b"1", b"2", 9)[:40] + data[40:].replace(b"4", b"5")])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-9],
+        lambda data: data.replace(b"1", b"2", 9)[:40] + data[40:].replace(b"4", b"5"),
+    ],
+)
 def test_a_damaged_model_is_refused_by_name(name, damage, cli):
     mapfit.save(fitted(), "m")
     file = Path("m/1", name)

@@ -16,7 +16,14 @@ from tests import samples
 def test_decision_values_are_libsvms(kernel, count, shards):
     X, y = samples.classes(500, count=count)
     weight = np.random.default_rng(0).integers(1, 4, len(y)).astype(float)
-    shared = {"kernel": kernel, "gamma": 0.02 if kernel == "sigmoid" else "scale", "coef0": -0.3 if kernel == "sigmoid" else 1, "tol": 1e-6, "class_weight": {1: 2.0}, "decision_function_shape": "ovo"}
+    shared = {
+        "kernel": kernel,
+        "gamma": 0.02 if kernel == "sigmoid" else "scale",
+        "coef0": -0.3 if kernel == "sigmoid" else 1,
+        "tol": 1e-6,
+        "class_weight": {1: 2.0},
+        "decision_function_shape": "ovo",
+    }
     model = mapfit.CascadeSVC(2.0, n_shards=shards, **shared).fit(X, y, weight)
     peer = SVC(C=2.0, **shared).fit(X, y, weight)
     assert model.converged_
@@ -48,14 +55,18 @@ def test_shards_of_one_class_or_of_no_rows(rows, shards, count, monkeypatch):
     X, y = samples.classes(rows, count=count, seed=2)
     X, y = X[np.argsort(y)], np.sort(y)
     model = mapfit.CascadeSVC(tol=1e-5, n_shards=shards).fit(X, y)
-    np.testing.assert_allclose(model.decision_function(X), SVC(tol=1e-5).fit(X, y).decision_function(X), atol=1e-3)
+    np.testing.assert_allclose(
+        model.decision_function(X), SVC(tol=1e-5).fit(X, y).decision_function(X), atol=1e-3
+    )
 
 
 def test_duplicate_rows_with_opposite_labels_each_count():
     X, y = samples.classes(100)
     X, y = np.tile(X, (3, 1)), np.concatenate([y, y, 1 - y])
     model = mapfit.CascadeSVC(tol=1e-6, n_shards=3).fit(X, y)
-    np.testing.assert_allclose(model.decision_function(X), SVC(tol=1e-6).fit(X, y).decision_function(X), atol=1e-4)
+    np.testing.assert_allclose(
+        model.decision_function(X), SVC(tol=1e-6).fit(X, y).decision_function(X), atol=1e-4
+    )
 
 
 def test_a_class_without_weight_is_never_predicted():
@@ -106,12 +117,16 @@ def test_a_kernel_that_only_memorises_names_its_gamma():
         mapfit.CascadeSVC(gamma=0.02).fit(X[:400] * 16, y[:400])
 
 
-@pytest.mark.parametrize(("solver", "scheme"), [("libsvm", "cascade"), ("libsvm", "harp"), ("block", "harp")])
+@pytest.mark.parametrize(
+    ("solver", "scheme"), [("libsvm", "cascade"), ("libsvm", "harp"), ("block", "harp")]
+)
 def test_libsvm_and_harp_report_their_true_gap(solver, scheme):
     X, y = samples.classes(600)
     model = mapfit.CascadeSVC(solver=solver, scheme=scheme, n_shards=3, max_rounds=12).fit(X, y)
     assert model.gap_ == pytest.approx(samples.kkt_gap(model, X, y), abs=1e-8)
-    np.testing.assert_allclose(model.decision_function(X), SVC().fit(X, y).decision_function(X), atol=0.01)
+    np.testing.assert_allclose(
+        model.decision_function(X), SVC().fit(X, y).decision_function(X), atol=0.01
+    )
 
 
 def test_harp_cut_short_is_not_called_converged():

@@ -27,7 +27,9 @@ def coefficients(*paths, shards=None, **options):
 def expected(frame=FRAME):
     X = pd.get_dummies(frame.drop(columns="spent"), prefix_sep="=").astype(float)
     peer = linear_model.Ridge().fit(X.fillna(X.mean()), frame["spent"])
-    return pytest.approx(dict(zip(X.columns.str.lower(), peer.coef_, strict=True)) | {"": peer.intercept_}, abs=1e-7)
+    return pytest.approx(
+        dict(zip(X.columns.str.lower(), peer.coef_, strict=True)) | {"": peer.intercept_}, abs=1e-7
+    )
 
 
 SPELLINGS = {
@@ -76,7 +78,18 @@ def test_missing_numbers_are_imputed_and_missing_labels_left_out(missing, cli):
     assert (report["rows"], report["unlabelled"], report["imputed"]) == (294, 6, 42)
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%Y", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%y %H:%M"])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d-%b-%Y",
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%m/%d/%y %H:%M",
+    ],
+)
 def test_dates_are_seconds(spelling, tmp_path):
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(FRAME["age"], "D")
     FRAME.assign(age=days.dt.strftime(spelling)).to_csv(tmp_path / "data", index=False)
@@ -102,7 +115,10 @@ def test_partition_folders_are_columns(tmp_path):
     assert coefficients(tmp_path / "data") == expected()
 
 
-@given(notes=st.lists(st.text('a,"\n\r ;1', max_size=12), min_size=1, max_size=9), shards=st.integers(1, 40))
+@given(
+    notes=st.lists(st.text('a,"\n\r ;1', max_size=12), min_size=1, max_size=9),
+    shards=st.integers(1, 40),
+)
 def test_quoted_line_breaks_across_shard_boundaries(notes, shards, tmp_path_factory):
     path = tmp_path_factory.mktemp("notes") / "data.csv"
     FRAME.assign(note=np.resize(notes, len(FRAME))).to_csv(path, index=False, lineterminator="\r\n")
@@ -111,7 +127,9 @@ def test_quoted_line_breaks_across_shard_boundaries(notes, shards, tmp_path_fact
 
 def test_stray_quotes_are_text(tmp_path):
     notes = np.resize(['"Hello, he said', "fine", 'a 12" pizza', '"yes" or no', "ok"], len(FRAME))
-    FRAME.assign(note=notes).to_csv(tmp_path / "data", index=False, sep="\t", quoting=csv.QUOTE_NONE)
+    FRAME.assign(note=notes).to_csv(
+        tmp_path / "data", index=False, sep="\t", quoting=csv.QUOTE_NONE
+    )
     assert coefficients(tmp_path / "data", shards=3, ignore="note") == expected()
 
 
@@ -121,13 +139,25 @@ LONG = pd.concat([FRAME] * 60, ignore_index=True)
 @pytest.mark.parametrize(
     ("content", "learner", "words"),
     [
-        (LONG.to_csv(index=False) + "30,lots,Oslo,2\n", "ridge", ["line 18002", "'income'", "'lots'"]),
+        (
+            LONG.to_csv(index=False) + "30,lots,Oslo,2\n",
+            "ridge",
+            ["line 18002", "'income'", "'lots'"],
+        ),
         (CLEAN + "30,2\n", "ridge", ["line 302", "2 fields, not 4"]),
         (CLEAN + "30,inf,Oslo,2\n", "ridge", ["line 302", "infinite"]),
-        (LONG.to_csv(index=False) + '30,2,"Oslo,2\n' + "1,2,Lima,3\n", "ridge", ["line 18002", "never closed"]),
+        (
+            LONG.to_csv(index=False) + '30,2,"Oslo,2\n' + "1,2,Lima,3\n",
+            "ridge",
+            ["line 18002", "never closed"],
+        ),
         (CLEAN.encode("latin-1"), "ridge", ["not UTF-8"]),
         (CLEAN, "logistic", ["continuous", "spent>NUMBER"]),
-        (FRAME.assign(id=[f"u{i}" for i in range(300)]).to_csv(index=False), "ridge", ["'id'", "--ignore"]),
+        (
+            FRAME.assign(id=[f"u{i}" for i in range(300)]).to_csv(index=False),
+            "ridge",
+            ["'id'", "--ignore"],
+        ),
         ("x;spent\n1,234;1\n2,500;2\n", "ridge", ["two ways", "--decimal"]),
         ("day,spent\n01/02/2024,1\n03/04/2024,2\n", "ridge", ["line 2", "unknown order"]),
         ("x,x,spent\n1,2,3\n2,3,4\n", "ridge", ["2 columns are named 'x'"]),
@@ -140,7 +170,9 @@ LONG = pd.concat([FRAME] * 60, ignore_index=True)
 )
 def test_refusals_name_the_cause_and_publish_nothing(content, learner, words, cli, tmp_path):
     samples.put(str(tmp_path / "data"), content)
-    message = cli("train", learner, "data", "--label", "spent", "--model", "m", "--shards", 2).refusal
+    message = cli(
+        "train", learner, "data", "--label", "spent", "--model", "m", "--shards", 2
+    ).refusal
     assert all(word in message for word in words), message
     assert not (tmp_path / "m").exists()
 
@@ -156,17 +188,27 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
 def test_scaling_weights_and_declared_categories(scale, tmp_path):
     frame = FRAME.assign(w=np.arange(300) % 3, age=FRAME["age"] // 20)
     frame.to_csv(tmp_path / "data", index=False)
-    data = mapfit.read(tmp_path / "data", label="spent", weight="w", scale=scale, categorical="age", ignore="city")
+    data = mapfit.read(
+        tmp_path / "data", label="spent", weight="w", scale=scale, categorical="age", ignore="city"
+    )
     x = frame["income"]
-    x = {"standard": (x - x.mean()) / x.std(ddof=0), "minmax": (x - x.min()) / np.ptp(x), "maxabs": x / x.max()}[scale]
-    peer = linear_model.Ridge(30).fit(np.column_stack([x, pd.get_dummies(frame["age"])]), frame["spent"], frame["w"])
+    x = {
+        "standard": (x - x.mean()) / x.std(ddof=0),
+        "minmax": (x - x.min()) / np.ptp(x),
+        "maxabs": x / x.max(),
+    }[scale]
+    peer = linear_model.Ridge(30).fit(
+        np.column_stack([x, pd.get_dummies(frame["age"])]), frame["spent"], frame["w"]
+    )
     np.testing.assert_allclose(mapfit.Ridge(30).fit(data).coef_, peer.coef_, atol=1e-8)
 
 
 def test_a_cache_too_small_for_the_data_changes_nothing(tmp_path):
     path = samples.write(tmp_path / "data.parquet", *samples.classes(3000))
     held, spilled = (
-        mapfit.LogisticRegression(engine=mapfit.LocalEngine(cache_mb=cap), n_shards=3).fit(mapfit.read(path))
+        mapfit.LogisticRegression(engine=mapfit.LocalEngine(cache_mb=cap), n_shards=3).fit(
+            mapfit.read(path)
+        )
         for cap in (None, 0.05)
     )
     np.testing.assert_array_equal(held.coef_, spilled.coef_)
@@ -176,4 +218,6 @@ def test_a_changed_file_is_never_served_from_the_cache(tmp_path):
     with mapfit.session() as live:
         for slope in (2, 5):
             (tmp_path / "data").write_text(f"x,y\n0,0\n1,{slope}\n")
-            assert mapfit.LinearRegression(engine=live).fit(mapfit.read(tmp_path / "data")).coef_ == pytest.approx([slope])
+            assert mapfit.LinearRegression(engine=live).fit(
+                mapfit.read(tmp_path / "data")
+            ).coef_ == pytest.approx([slope])

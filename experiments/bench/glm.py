@@ -24,12 +24,22 @@ def logistic() -> None:
     y = inputs.coin_flips(score)
 
     def side(name: str, estimator: Any) -> Side:
-        return Side(name, lambda: estimator.fit(X, y), lambda m: logistic_objective(X, y, m.coef_, m.intercept_))
+        return Side(
+            name,
+            lambda: estimator.fit(X, y),
+            lambda m: logistic_objective(X, y, m.coef_, m.intercept_),
+        )
 
     race(
         "Logistic, 2M x 100",
         side("mapfit", mapfit.LogisticRegression()),
-        *(side(f"scikit-learn {solver}", linear_model.LogisticRegression(solver=solver, tol=1e-5, max_iter=1000)) for solver in ("lbfgs", "newton-cholesky")),
+        *(
+            side(
+                f"scikit-learn {solver}",
+                linear_model.LogisticRegression(solver=solver, tol=1e-5, max_iter=1000),
+            )
+            for solver in ("lbfgs", "newton-cholesky")
+        ),
     )
 
 

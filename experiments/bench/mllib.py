@@ -22,16 +22,27 @@ def frame(folder: str) -> Any:
 
 
 def logistic() -> None:
+    spark()
     X, score = inputs.correlated(2_000_000, 100)
     y = inputs.coin_flips(score)
-    peer = classification.LogisticRegression(regParam=1 / len(y), standardization=False, maxIter=500, tol=1e-7)
+    peer = classification.LogisticRegression(
+        regParam=1 / len(y), standardization=False, maxIter=500, tol=1e-7
+    )
     with tempfile.TemporaryDirectory() as scratch:
         folder = inputs.write_parquet(Path(scratch), X, y)
         peer.fit(frame(folder).limit(50_000))
         race(
             "Logistic, 2M x 100",
-            Side("mapfit", lambda: mapfit.LogisticRegression(engine="spark").fit(mapfit.read(folder)), lambda m: logistic_objective(X, y, m.coef_, m.intercept_)),
-            Side("MLlib", lambda: peer.fit(frame(folder)), lambda m: logistic_objective(X, y, m.coefficients.toArray(), m.intercept)),
+            Side(
+                "mapfit",
+                lambda: mapfit.LogisticRegression(engine="spark").fit(mapfit.read(folder)),
+                lambda m: logistic_objective(X, y, m.coef_, m.intercept_),
+            ),
+            Side(
+                "MLlib",
+                lambda: peer.fit(frame(folder)),
+                lambda m: logistic_objective(X, y, m.coefficients.toArray(), m.intercept),
+            ),
         )
 
 

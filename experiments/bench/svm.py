@@ -21,20 +21,28 @@ def _vectors(count: int) -> str:
     return f"{count:,} vectors"
 
 
-def _classify(work: str, X: Any, y: np.ndarray, test: tuple[Any, np.ndarray], C: float, gamma: float) -> None:
+def _classify(
+    work: str, X: Any, y: np.ndarray, test: tuple[Any, np.ndarray], C: float, gamma: float
+) -> None:
     def judge(model: Any, form: Any = np.asarray) -> str:
         accuracy = np.mean(model.predict(form(dense(test[0]))) == test[1])
         return f"accuracy {accuracy:.4f}, {_vectors(len(model.support_))}"
 
     csr, rough = sparse.csr_matrix(X), np.float32(dense(X))
     peers = [
-        Side("LIBSVM", lambda: svm_train(y, csr, f"-q -c {C} -g {gamma} -m 8000"), lambda model: _vectors(model.l))
+        Side(
+            "LIBSVM",
+            lambda: svm_train(y, csr, f"-q -c {C} -g {gamma} -m 8000"),
+            lambda model: _vectors(model.l),
+        )
     ]
     if find_spec("sklearnex"):
         from sklearnex.svm import SVC
 
         peer = SVC(C=C, gamma=gamma, cache_size=8000)
-        peers.append(Side("oneDAL", lambda: peer.fit(rough, y), functools.partial(judge, form=np.float32)))
+        peers.append(
+            Side("oneDAL", lambda: peer.fit(rough, y), functools.partial(judge, form=np.float32))
+        )
     race(work, Side("mapfit", lambda: mapfit.CascadeSVC(C, gamma=gamma).fit(X, y), judge), *peers)
 
 

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import gc
 import os
 import shlex
 import signal
@@ -38,7 +39,7 @@ for command in (
 def run(arguments: Sequence[str], mrjob_script: bool = False) -> int:
     """Run one command, and return its exit status. Known failures become one line on stderr."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             warnings.showwarning = lambda message, *_, **__: console.note(f"warning: {message}")
             words = _with_mrjob_options(arguments) if mrjob_script else list(arguments)
             return cli.main(words, "mapfit", standalone_mode=False) or 0
@@ -75,6 +76,7 @@ def main(arguments: Sequence[str] | None = None, mrjob_script: bool = False) -> 
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
+    gc.set_threshold(1_000_000)  # Imports would spend a third of their time collecting.
     os.environ.setdefault("RUST_LOG", "off")  # The HDFS client's failures reach the user as errors.
     sys.exit(run(sys.argv[1:] if arguments is None else arguments, mrjob_script))
 

@@ -33,10 +33,10 @@ def locate(uri: str) -> tuple[Any, str]:
             return fsspec.filesystem("file", auto_mkdir=False), uri
         case "hdfs":
             require("hdfs_native", "hdfs")
-            from mapfit.core.hdfs import Hdfs
+            from mapfit.core import hdfs
 
             authority, _, path = uri.partition("://")[2].partition("/")
-            return Hdfs(authority), f"/{path}"
+            return hdfs.connect(authority, os.getpid()), f"/{path}"
         case "s3":
             require("s3fs", "s3")
             return fsspec.filesystem("s3", use_listings_cache=False), uri.partition("://")[2]

@@ -1,12 +1,22 @@
 """hdfs-native's file system, with errors that say where and why."""
 
+import functools
 from typing import Any
 from urllib.parse import urlsplit
 
 from hdfs_native.fsspec import HdfsFileSystem
 
 
+@functools.cache
+def connect(authority: str, pid: int) -> "Hdfs":
+    """One client a process. None is ever freed: a forked child would wait for its threads
+    forever."""
+    return Hdfs(authority)
+
+
 class Hdfs(HdfsFileSystem):
+    cachable = False
+
     def __init__(self, authority: str) -> None:
         address = urlsplit(f"//{authority}")
         # An address with a port has no standby, and fifteen failovers to it would take minutes.
@@ -14,7 +24,9 @@ class Hdfs(HdfsFileSystem):
         try:
             super().__init__(address.hostname, address.port, **settings)
         except RuntimeError as error:
-            raise OSError(f"hdfs://{authority}: {error}. Give host:port, or set HADOOP_CONF_DIR") from error
+            raise OSError(
+                f"hdfs://{authority}: {error}. Give host:port, or set HADOOP_CONF_DIR"
+            ) from error
         self.client.inner = _Explained(self.client.inner, f"hdfs://{authority}")
 
     @classmethod

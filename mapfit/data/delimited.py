@@ -104,7 +104,11 @@ class DelimitedPiece:
                 return table
         except pa.ArrowInvalid:
             pass
-        blank = b"(?<![^\r\n])[ \t" + re.escape(self.header.dialect.delimiter.encode()) + b"]+(?![^\r\n])"
+        blank = (
+            b"(?<![^\r\n])[ \t"
+            + re.escape(self.header.dialect.delimiter.encode())
+            + b"]+(?![^\r\n])"
+        )
         return self._arrow(re.sub(blank, b"", text) + b"\n", dict.fromkeys(is_number, False))
 
     def _arrow(self, text: bytes, is_number: dict[int, bool]) -> pa.Table:

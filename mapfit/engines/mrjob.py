@@ -3,6 +3,7 @@ MRJob."""
 
 import getpass
 import logging
+import operator
 import re
 import shlex
 import sys
@@ -10,6 +11,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,11 +47,16 @@ def _job(arguments: Sequence[str]) -> Any:
     require("mrjob", "mrjob")
     from mapfit.engines.mrjob_step import RoundJob
 
-    return RoundJob(list(arguments), refuse=_refuse)
+    with _refusing():
+        return RoundJob(list(arguments))
 
 
-def _refuse(message: str) -> None:
-    raise InputError(f"mrjob's options: {message}")
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"mrjob's options: {error}") from error
 
 
 def split_arguments(arguments: Sequence[str], own: Collection[str]) -> tuple[list[str], list[str]]:
@@ -80,27 +87,24 @@ class _Runner(Workers):
         self.slots = {"inline": 1, "local": job.options.num_cores or threads.cores()}.get(
             self._runner, CLUSTER_SLOTS
         )
-        (scratch / "code").write_bytes(remote.code())
         self._arguments = [
             *("--local-tmp-dir", str(scratch)),
-            *(
-                "--files",
-                f"{scratch}/code#mapfit-code.bin,{bootstrap.__file__}#mapfit-bootstrap.py",
-            ),
             *("--mapfit-code-digest", bootstrap.digest(remote.code())),
             *("--mapfit-code-hint", str(remote.PACKAGE)),
             "--no-check-input-paths",
         ]
         if self.on_this_machine:
             self._arguments += ["--mapfit-cache", str(scratch), "--no-bootstrap-mrjob"]
+        if self._runner == "local":
             self._arguments += ["--python-bin", shlex.quote(sys.executable)]
         self._arguments += arguments
         self._needs_cluster = False
+        logging.getLogger("mrjob.conf").setLevel(logging.ERROR)  # Having no mrjob.conf is fine.
         if self._runner == "hadoop":
             self.work_dir = f"hdfs:///user/{getpass.getuser()}/.mapfit"
         elif self._runner == "emr":
             with self._make_runner([]) as runner:
-                runner._create_s3_tmp_bucket_if_needed()
+                runner.fs.mkdir(runner._opts["cloud_tmp_dir"])
                 self.work_dir = f"{runner._opts['cloud_tmp_dir']}mapfit"
                 self._needs_cluster = not runner._opts["cluster_id"]
 
@@ -126,18 +130,15 @@ class _Runner(Workers):
             )
         if self._needs_cluster:
             self._start_cluster()
-        place = (
-            f"file://{folder}" if self._runner == "hadoop" and folder.startswith("/") else folder
-        )
-        with self._make_runner(
-            [
-                "--mapfit-round",
-                f"{shared}/round",
-                "--output-dir",
-                f"{place}/output",
-                f"{place}/input",
-            ]
-        ) as runner:
+        place = self._for_mrjob(folder)
+        paths = [
+            "--mapfit-round",
+            f"{shared}/round",
+            "--output-dir",
+            f"{place}/output",
+            f"{place}/input",
+        ]
+        with self._make_runner(["--files", self._shipped, *paths]) as runner:
             _run(runner)
         filesystem, output = files.locate(f"{folder}/output")
         parts = [
@@ -151,11 +152,30 @@ class _Runner(Workers):
         result: P | None = task.result(decode(line.partition("\t")[2] for line in lines))
         return result
 
+    @cached_property
+    def _shipped(self) -> str:
+        """mapfit's code, put once where the cluster finds it, which spares an upload each round."""
+        folder = str(self._scratch) if self.on_this_machine else self.new_folder()
+        contents = {
+            "mapfit-code.bin": remote.code(),
+            "mapfit-bootstrap.py": Path(bootstrap.__file__).read_bytes(),
+        }
+        for name, content in contents.items():
+            files.write(f"{folder}/{name}", content)
+        return ",".join(f"{self._for_mrjob(folder)}/{name}" for name in contents)
+
+    def _for_mrjob(self, folder: str) -> str:
+        """To Hadoop, a bare path is one on HDFS."""
+        return f"file://{folder}" if self._runner == "hadoop" and folder.startswith("/") else folder
+
     def _make_runner(self, more: Sequence[str]) -> Any:
-        try:
-            return _job([*self._arguments, *more]).make_runner()
-        except ValueError as error:
-            raise InputError(f"mrjob's options: {error}") from error
+        job = _job([*self._arguments, *more])
+        with _refusing():
+            runner = job.make_runner()
+        if self._runner == "local":
+            # Its tasks are subprocesses already, and its own pool hangs when one of them fails.
+            runner._run_multiple = lambda tasks: threads.spread(operator.call, list(tasks))
+        return runner
 
     def _start_cluster(self) -> None:
         """One cluster for all rounds. It ends with the session, however that ends."""
@@ -182,13 +202,17 @@ def _run(runner: Any) -> None:
     from mrjob.step import StepFailedException
 
     messages: list[str] = []
-    handler = logging.Handler(logging.ERROR)
+    theirs, handler = logging.getLogger("mrjob"), logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())  # type: ignore[method-assign]
-    logging.getLogger("mrjob").addHandler(handler)
+    level = theirs.level
+    theirs.setLevel(min(theirs.getEffectiveLevel(), logging.INFO))
+    theirs.addHandler(handler)
     try:
         runner.run()
     except StepFailedException as error:
-        causes = re.findall(r"(?m)^[\w.]+(?:Error|Exception)\b.*", "\n".join(messages))
-        raise MapfitError(f"an mrjob task failed: {causes[-1] if causes else error}") from error
+        causes = re.findall(r"\b[\w.]+(?:Error|Exception): .*", "\n".join(messages))
+        cause = max(reversed(causes), key=lambda line: not line.startswith("java."), default=error)
+        raise MapfitError(f"an mrjob task failed: {cause}") from error
     finally:
-        logging.getLogger("mrjob").removeHandler(handler)
+        theirs.removeHandler(handler)
+        theirs.setLevel(level)

@@ -5,6 +5,7 @@ and that node's partial. A combiner may be given any subset of them, and merges 
 """
 
 import base64
+import gc
 import os
 import runpy
 import sys
@@ -38,14 +39,8 @@ def decode(values: Iterable[str]) -> Iterator[tuple[Node, bytes]]:
 class RoundJob(MRJob):
     INTERNAL_PROTOCOL = OUTPUT_PROTOCOL = RawProtocol
 
-    def __init__(self, args: list[str] | None = None, refuse: Any = None) -> None:
-        """The driver passes `refuse`, to be told of bad options where argparse would exit."""
-        self._refuse = refuse
-        super().__init__(args)
-
     def configure_args(self) -> None:
         super().configure_args()
-        self.arg_parser.error = self._refuse or self.arg_parser.error
         for name in ("round", "code-digest", "code-hint", "cache"):
             self.add_passthru_arg(f"--mapfit-{name}")
 
@@ -88,4 +83,5 @@ class RoundJob(MRJob):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(1_000_000)  # Imports would spend a third of their time collecting.
     RoundJob.run()

@@ -5,6 +5,7 @@ import pickle
 import re
 import shutil
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -47,7 +48,8 @@ def active_session() -> Any:
         return SparkSession.builder.getOrCreate()
     if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
         raise MapfitError("Spark needs Java, and there is none on PATH or in JAVA_HOME")
-    spark = SparkSession.builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About pandas.
+        spark = SparkSession.builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")
     return spark
 
@@ -134,11 +136,12 @@ class _Executors(Workers):
 
 def _collect(rdd: Any) -> list[Any]:
     from py4j.protocol import Py4JJavaError
+    from pyspark.errors import PySparkException
 
     try:
         return list(rdd.collect())
-    except Py4JJavaError as error:
-        lines = str(error.java_exception).splitlines()
+    except (Py4JJavaError, PySparkException) as error:
+        lines = str(getattr(error, "java_exception", error)).strip().splitlines()
         raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception)\b", line)]
         cause = next((line for line in reversed(raised) if not line.startswith("org.")), lines[0])
         raise MapfitError(f"a Spark task failed: {cause}") from error

@@ -41,7 +41,9 @@ def export(model: Model) -> tuple[bytes, dict[str, Any]]:
             graph = onnx_graph.build(model, offsets, dtype).SerializeToString()
         if (error := _disagreement(model, graph, feed, rows)) <= MARGIN:
             return graph, {
-                "numbers": encoding.schema.numbers if encoding.schema.is_named else len(encoding.mean),
+                "numbers": encoding.schema.numbers
+                if encoding.schema.is_named
+                else len(encoding.mean),
                 "dates": encoding.schema.dates,
                 "categories": encoding.schema.categories,
                 "subtract": [[int(place), offsets[place]] for place in np.flatnonzero(is_far)],
