@@ -27,7 +27,8 @@ class Hdfs(HdfsFileSystem):
             raise OSError(
                 f"hdfs://{authority}: {error}. Give host:port, or set HADOOP_CONF_DIR"
             ) from error
-        self.client.inner = _Explained(self.client.inner, f"hdfs://{authority}")
+        client: Any = self.client
+        client.inner = _Explained(client.inner, f"hdfs://{authority}")
 
     @classmethod
     def _strip_protocol(cls, path: str) -> str:
