@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
+from scipy import sparse
 from sklearn.datasets import load_svmlight_file
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import OneHotEncoder
 
 
 def path(name: str) -> Path:
@@ -62,3 +66,42 @@ def write_parquet(
         columns = {f"x{place}": column for place, column in enumerate(np.asfortranarray(rows).T)}
         pq.write_table(pa.table(columns | {"label": labels}), folder / f"part-{number:04}.parquet")
     return str(folder)
+
+
+def one_hot_flights() -> tuple[Any, np.ndarray]:
+    """Five categories of each flight, and its delay in minutes."""
+    options = pyarrow.csv.ConvertOptions(null_values=["NA"])
+    flights = pyarrow.csv.read_csv(
+        path("tabular/flights.csv.gz"), convert_options=options
+    ).to_pandas()
+    flights = flights.dropna(subset="arr_delay")
+    X = OneHotEncoder().fit_transform(flights[["month", "hour", "carrier", "origin", "dest"]])
+    return sparse.csr_matrix(X), flights["arr_delay"].to_numpy()
+
+
+def documents(rows: int, words: int, seed: int = 0) -> tuple[Any, np.ndarray]:
+    """TF-IDF of documents of 60 words with Zipf's frequencies, and a linear score of deviation
+    2."""
+    random = np.random.default_rng(seed)
+    places = (words ** random.random(rows * 60)).astype(np.int32)
+    counts = sparse.csr_matrix((np.ones(len(places)), places, np.arange(0, len(places) + 1, 60)))
+    counts.sum_duplicates()
+    X = sparse.csr_matrix(TfidfTransformer().fit_transform(counts))
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    score = X @ (random.standard_normal(X.shape[1]) * (random.random(X.shape[1]) < 0.1))
+    return X, 2 * (score - score.mean()) / score.std()
+
+
+def blobs(rows: int, width: int, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.default_rng(seed)
+    labels = random.integers(count, size=rows)
+    return random.standard_normal((rows, width)) + 0.7 * random.standard_normal((count, width))[
+        labels
+    ], labels
+
+
+def cover_type() -> tuple[np.ndarray, np.ndarray]:
+    table = pyarrow.csv.read_csv(path("tabular/covtype-sample-scaled.csv.gz")).to_pandas()
+    return np.ascontiguousarray(table.drop(columns="Cover_Type"), float), table[
+        "Cover_Type"
+    ].to_numpy()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-ENOUGH_SECONDS = 4.0
+ENOUGH_SECONDS = 1.5
 MOST_RUNS = 5
 
 

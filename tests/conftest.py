@@ -30,9 +30,13 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"spark", "hadoop", "aws"} & set(item.fixturenames):
+        given = getattr(item, "callspec", None) and [
+            item.callspec.params.get(name) for name in ("place", "engine")
+        ]
+        if {"spark", "hadoop", "aws", "hdfs", "s3"} & {*item.fixturenames, *(given or ())}:
             item.add_marker("cluster")
 
 

@@ -25,11 +25,11 @@ def numbers(rows=400, width=6, seed=0):
 def table(rows=300, seed=0):
     """Two numbers, a category, a class and an amount."""
     random = np.random.default_rng(seed)
-    age, income = random.integers(18, 80, rows), random.normal(40, 12, rows).round(2)
+    age, income = random.integers(18, 80, rows), abs(random.normal(40, 12, rows).round(2))
     city = random.choice(["Oslo", "Lima", "São Paulo"], rows)
     score = 0.05 * (age - 50) + 0.08 * (income - 40) + (city == "Oslo")
     bought = np.where(score + random.logistic(size=rows) > 0, "yes", "no")
-    spent = (20 + 5 * score + random.normal(size=rows)).round(2)
+    spent = abs(20 + 5 * score + random.normal(size=rows)).round(2)
     return pd.DataFrame(
         {"age": age, "income": income, "city": city, "bought": bought, "spent": spent}
     )
@@ -83,3 +83,33 @@ def kkt_gap(model, X, y):
     slopes = target - kernel(model, X, X[model.support_]) @ model.dual_coef_[0]
     rises, falls = beta < np.maximum(target * model.C, 0), beta > np.minimum(target * model.C, 0)
     return slopes[rises].max() - slopes[falls].min()
+
+
+def messages(rows=400, seed=0):
+    random = np.random.default_rng(seed)
+    words = np.array(
+        [
+            "Free",
+            "WIN!",
+            "£100",
+            "prize,",
+            "call",
+            "a",
+            "now",
+            "Ünïcode",
+            "ΟΔΟΣ",
+            "x_y",
+            "home",
+            "lunch?",
+            "it's",
+            "你好",
+            *(f"w{n}" for n in range(60)),
+        ]
+    )
+    is_spam, ranks = random.random(rows) < 0.4, np.arange(1.0, len(words) + 1)
+    odds = {True: ranks**-1.5, False: np.roll(ranks**-1.5, 9)}
+    texts = [
+        " ".join(random.choice(words, random.integers(4, 12), p=odds[spam] / odds[spam].sum()))
+        for spam in is_spam
+    ]
+    return pd.DataFrame({"label": np.where(is_spam, "spam", "ham"), "message": texts})

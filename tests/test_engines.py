@@ -20,6 +20,17 @@ LEARNERS = [
     (mapfit.LogisticRegression(), "bought"),
     (mapfit.LogisticRegression(), "city"),
     (mapfit.CascadeSVC(), "city"),
+    (mapfit.CascadeSVC(probability=True, kernel_budget=3e4), "bought"),
+    (mapfit.CascadeSVR(epsilon=1), "spent"),
+    (mapfit.Lasso(0.1), "spent"),
+    (mapfit.PoissonRegressor(alpha=0), "spent"),
+    (mapfit.LinearSVC(), "city"),
+    (mapfit.GaussianNB(), "city"),
+    (mapfit.MultinomialNB(), "bought"),
+    (mapfit.MLPClassifier(4, tol=0.5), "bought"),
+    (mapfit.KMeans(3), "spent"),
+    (mapfit.PCA(2), "spent"),
+    (mapfit.KBinsDiscretizer(encode="ordinal"), "spent"),
 ]
 
 

@@ -5,20 +5,26 @@ import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mapfit
-from mapfit.learners.catalogue import LEARNERS
+from mapfit.learners.catalogue import LEARNERS, STEPS
 from tests import samples
 
-ESTIMATORS = [getattr(mapfit, name)() for name in LEARNERS.values()]
+ESTIMATORS = [getattr(mapfit, name)() for name in sorted({*LEARNERS.values(), *STEPS.values()})]
+ESTIMATORS += [mapfit.CascadeSVC(probability=True), mapfit.LogisticRegression(l1_ratio=0.5)]
 
 
 def expected_failures(estimator):
-    if isinstance(estimator, mapfit.CascadeSVC):
-        reason = "it compares to 1e-7, and the solver stops at tol=1e-3"
-        return {
-            f"check_sample_weight_equivalence_on_{form}_data": reason
-            for form in ("dense", "sparse")
-        }
-    return {}
+    reasons = {
+        mapfit.CascadeSVC
+        | mapfit.CascadeSVR: "it compares to 1e-7, and the solver stops at tol=1e-3",
+        mapfit.KMeans: "the random start depends on the rows' positions",
+        mapfit.MLPClassifier | mapfit.MLPRegressor: "the start is scaled by unweighted moments",
+    }
+    return {
+        f"check_sample_weight_equivalence_on_{form}_data": reason
+        for kind, reason in reasons.items()
+        for form in ("dense", "sparse")
+        if isinstance(estimator, kind)
+    }
 
 
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 from pathlib import Path
 
@@ -23,6 +24,12 @@ def run_graph(cli, frame):
         "numbers": np.float32(numbers),
         "categories": frame[recipe["categories"]].to_numpy(object),
     }
+    for place, column in enumerate(recipe["texts"]):
+        assert recipe["word"] == r"[\p{L}\p{N}_]{2,}"
+        words = [re.findall(r"\w{2,}", text.lower()) for text in frame[column]]
+        feed[f"words_{place}"] = np.array(
+            [row + [""] * (max(map(len, words)) - len(row)) for row in words], object
+        )
     session = onnxruntime.InferenceSession("m.onnx")
     outputs = session.run(None, {wanted.name: feed[wanted.name] for wanted in session.get_inputs()})
     return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))
@@ -40,6 +47,21 @@ def run_graph(cli, frame):
             for kernel in ("linear", "rbf", "poly", "sigmoid")
         ),
         "svc --label bought",
+        "svc --label bought -p probability=true --threshold 0.3",
+        "svc --label city -p probability=true",
+        "svr --label spent",
+        "svr --label spent -p epsilon=100",
+        "poisson --label spent",
+        "lasso --label spent --step bins --step maxabs",
+        "linear-svc --label city --scale standard",
+        "gaussian-nb --label bought",
+        "multinomial-nb --label bought --step bins:strategy=uniform,encode=ordinal",
+        "logistic --label bought --step standard --step binarise:threshold=0.5",
+        "svc --label bought --step minmax --step pca:n_components=3,whiten=true",
+        "mlp --label city -p hidden_layer_sizes=[8,4] -p max_iter=30",
+        "mlp-regressor --label spent -p activation=tanh -p max_iter=30",
+        "kmeans -p n_clusters=4",
+        "pca -p n_components=2 --scale standard",
     ],
 )
 def test_the_graph_takes_raw_values_and_agrees(options, cli):
@@ -48,7 +70,9 @@ def test_the_graph_takes_raw_values_and_agrees(options, cli):
     assert cli("train", *options.split(), "data.csv", "--model", "m").status == 0
     frame.loc[0, "city"], frame.loc[1, "income"] = "Quito", np.nan
     outputs, model = run_graph(cli, frame), mapfit.load("m")
-    if "prediction" in outputs:
+    if "features" in outputs:
+        np.testing.assert_allclose(outputs["features"], model.transform(frame), atol=1e-4)
+    elif "prediction" in outputs:
         np.testing.assert_allclose(outputs["prediction"], model.predict(frame), rtol=1e-4)
     else:
         np.testing.assert_array_equal(outputs["label"], model.predict(frame))
@@ -65,6 +89,9 @@ def test_the_graph_takes_raw_values_and_agrees(options, cli):
         ("logistic", 2),
         ("logistic --scale maxabs", 3),
         ("ridge", 5),
+        ("svr", 5),
+        ("linear-svc", 3),
+        ("svc -p probability=true --threshold 0.8", 2),
     ],
 )
 def test_stock_svm_predict_agrees(options, count, cli, needs):
@@ -86,3 +113,25 @@ def test_libsvm_export_refuses_one_hot_columns(cli):
     frame = samples.table()
     mapfit.save(mapfit.CascadeSVC().fit(frame[["age", "city"]], pd.Series(frame["bought"])), "m")
     assert "'city'" in cli("export", "m", "--format", "libsvm", "--output", "model").refusal
+
+
+@pytest.mark.parametrize(
+    "options", ["logistic -p C=30", "multinomial-nb --text-mode counts", "svc"]
+)
+def test_a_spam_filter_gives_the_same_labels(options, cli):
+    frame = samples.messages()
+    frame.to_csv("data.csv", index=False)
+    report = cli(
+        "train",
+        *options.split(),
+        "data.csv",
+        "--text",
+        "message",
+        "--holdout",
+        0.3,
+        "--model",
+        "m",
+        "--json",
+    ).json
+    assert report["test"]["accuracy"] > 0.85
+    np.testing.assert_array_equal(run_graph(cli, frame)["label"], mapfit.load("m").predict(frame))

@@ -3,7 +3,8 @@ import pytest
 from scipy import sparse
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.svm import SVC
+from sklearn.metrics import log_loss
+from sklearn.svm import SVC, SVR
 
 import mapfit
 from mapfit.learners import cascade
@@ -134,3 +135,69 @@ def test_harp_cut_short_is_not_called_converged():
     with pytest.warns(ConvergenceWarning, match="max_rounds"):
         model = mapfit.CascadeSVC(100, scheme="harp", n_shards=6, max_rounds=1).fit(X, y)
     assert model.gap_ == pytest.approx(samples.kkt_gap(model, X, y), abs=1e-8)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@pytest.mark.parametrize("shards", [1, 4])
+def test_regression_matches_libsvm(kernel, shards):
+    X, y = datasets.load_diabetes(return_X_y=True)
+    shared, weight = (
+        {"C": 50, "epsilon": 20, "kernel": kernel, "tol": 1e-5},
+        1.0 + np.arange(442) % 3,
+    )
+    model, peer = (
+        mapfit.CascadeSVR(n_shards=shards, **shared).fit(X, y, weight),
+        SVR(**shared).fit(X, y, weight),
+    )
+    assert model.converged_
+    np.testing.assert_allclose(model.predict(X), peer.predict(X), atol=2e-3)
+    np.testing.assert_array_equal(model.support_, peer.support_)
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_tube_that_holds_every_row_gives_a_constant(shards):
+    X, y = samples.numbers()
+    model = mapfit.CascadeSVR(epsilon=100, n_shards=shards).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), (y.min() + y.max()) / 2)
+
+
+@pytest.mark.filterwarnings("ignore::mapfit.FitWarning")
+def test_regression_in_raw_units():
+    X, y = samples.numbers(3000)
+    X, y = X * [1, 1e4, 1e3, 30, 1, 1], y * 1e5
+    model = mapfit.CascadeSVR(1e3, gamma=0.125).fit(X, y)
+    inside = np.abs(model.dual_coef_[0]) < 1e3
+    assert (
+        model.converged_
+        and np.abs(model.predict(X) - y)[model.support_[inside]].max(initial=0) < 0.102
+    )
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_probabilities_are_as_good_as_libsvms_whatever_the_shards(count):
+    X, y = samples.classes(3000, count=count)
+    one, three = (
+        mapfit.CascadeSVC(probability=True, n_shards=shards)
+        .fit(X[:900], y[:900])
+        .predict_proba(X[900:])
+        for shards in (1, 3)
+    )
+    theirs = SVC(probability=True, random_state=0).fit(X[:900], y[:900]).predict_proba(X[900:])
+    assert log_loss(y[900:], one) <= 1.02 * log_loss(y[900:], theirs)
+    np.testing.assert_allclose(one, three, atol=3e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_probabilities_from_very_few_rows_keep_the_order(seed):
+    X, y = np.random.default_rng(seed).normal(size=(6, 2)), np.array([0, 1] * 3)
+    model = mapfit.CascadeSVC(probability=True).fit(X, y)
+    assert (np.diff(model.predict_proba(X)[np.argsort(model.decision_function(X)), 1]) >= 0).all()
+
+
+def test_kernel_products_past_the_budget_run_as_rounds_and_change_nothing():
+    X, y = samples.classes(3000)
+    with mapfit.session() as live:
+        shared = mapfit.CascadeSVC(kernel_budget=1e5, engine=live).fit(X, y)
+    assert "kernel products" in {record.name for record in live.rounds}
+    np.testing.assert_array_equal(shared.dual_coef_, mapfit.CascadeSVC().fit(X, y).dual_coef_)

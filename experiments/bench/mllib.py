@@ -1,49 +1,153 @@
 """Learners on Spark, from Parquet. Both sides get a warm session and no cached data."""
 
+import functools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pyspark.ml import classification
-from pyspark.ml.feature import VectorAssembler
+import numpy as np
+from pyspark.ml import classification, clustering, feature, regression
+from pyspark.ml.linalg import Vectors
 
 import mapfit
 from experiments import inputs
-from experiments.bench.glm import logistic_objective
-from experiments.timing import Side, race, spark
-from experiments.timing import race_header as header
+from experiments.objectives import objective
+from experiments.timing import Side, race, race_header, spark
 
-__all__ = ["ALL", "header"]
-
-
-def frame(folder: str) -> Any:
-    table = spark().read.parquet(folder)
-    return VectorAssembler(inputCols=table.columns[:-1], outputCol="features").transform(table)
+ROWS, WIDTH = 1_000_000, 50
 
 
-def logistic() -> None:
+def header() -> None:
     spark()
-    X, score = inputs.correlated(2_000_000, 100)
-    y = inputs.coin_flips(score)
-    peer = classification.LogisticRegression(
-        regParam=1 / len(y), standardization=False, maxIter=500, tol=1e-7
-    )
+    race_header()
+
+
+def compare(
+    work: str,
+    X: np.ndarray,
+    y: np.ndarray,
+    ours: Any,
+    peer: Any,
+    judges: tuple[Callable[[Any], float], ...],
+) -> None:
+    def frame(folder: str) -> Any:
+        table = spark().read.parquet(folder)
+        return feature.VectorAssembler(
+            inputCols=table.columns[:-1], outputCol="features"
+        ).transform(table)
+
+    def worded(judge: Callable[[Any], float]) -> Callable[[Any], str]:
+        return lambda model: f"{judge(model):.8g}"
+
+    ours.set_params(engine="spark")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = inputs.write_parquet(Path(scratch), X, y)
-        peer.fit(frame(folder).limit(50_000))
+        peer.fit(frame(inputs.write_parquet(Path(scratch, "warm-up"), X[:5_000], y[:5_000], 2)))
+        folder = inputs.write_parquet(Path(scratch, "all"), X, y)
         race(
-            "Logistic, 2M x 100",
-            Side(
-                "mapfit",
-                lambda: mapfit.LogisticRegression(engine="spark").fit(mapfit.read(folder)),
-                lambda m: logistic_objective(X, y, m.coef_, m.intercept_),
-            ),
-            Side(
-                "MLlib",
-                lambda: peer.fit(frame(folder)),
-                lambda m: logistic_objective(X, y, m.coefficients.toArray(), m.intercept),
-            ),
+            work,
+            Side("mapfit", lambda: ours.fit(mapfit.read(folder, scale="none")), worded(judges[0])),
+            Side("MLlib", lambda: peer.fit(frame(folder)), worded(judges[1])),
         )
 
 
-ALL = [logistic]
+def linear(work: str, X: np.ndarray, y: np.ndarray, ours: Any, peer: Any) -> None:
+    measure = functools.partial(objective, ours, X, y)
+    judges = (
+        lambda model: measure(model.coef_, model.intercept_),
+        lambda model: measure(model.coefficients.toArray(), model.intercept),
+    )
+    compare(work, X, y, ours, peer, judges)
+
+
+def logistic() -> None:
+    X, score = inputs.correlated(2_000_000, 100)
+    peer = classification.LogisticRegression(
+        regParam=1 / len(X), standardization=False, maxIter=500
+    )
+    linear("Logistic, 2M x 100", X, inputs.coin_flips(score), mapfit.LogisticRegression(), peer)
+
+
+def regressions() -> None:
+    (X, score), random = inputs.correlated(ROWS, WIDTH), np.random.default_rng(1)
+    y, counts = score + random.standard_normal(ROWS), random.poisson(np.exp(score / 3)) * 1.0
+    general = functools.partial(regression.GeneralizedLinearRegression, link="log")
+    linear(
+        "Least squares",
+        X,
+        y,
+        mapfit.LinearRegression(),
+        regression.LinearRegression(solver="normal"),
+    )
+    lasso = regression.LinearRegression(
+        regParam=0.01, elasticNetParam=1, standardization=False, maxIter=500, tol=1e-9
+    )
+    linear("Lasso", X, y, mapfit.Lasso(0.01), lasso)
+    linear("Poisson", X, counts, mapfit.PoissonRegressor(alpha=0), general(family="poisson"))
+    linear(
+        "Gamma",
+        X,
+        random.gamma(2, np.exp(score / 3)),
+        mapfit.GammaRegressor(alpha=0),
+        general(family="gamma"),
+    )
+
+
+def classifiers() -> None:
+    """These are judged by accuracy: MLlib's SVM has the plain hinge, and its network no penalty."""
+    X, score = inputs.correlated(ROWS, WIDTH)
+    y = inputs.coin_flips(score)
+    network = classification.MultilayerPerceptronClassifier(
+        layers=[WIDTH, 16, 2], maxIter=30, blockSize=1024
+    )
+    for work, rows, ours, peer in (
+        (
+            "Linear SVM",
+            X,
+            mapfit.LinearSVC(),
+            classification.LinearSVC(regParam=1 / ROWS, standardization=False),
+        ),
+        (
+            "Gaussian naive Bayes",
+            X,
+            mapfit.GaussianNB(),
+            classification.NaiveBayes(modelType="gaussian"),
+        ),
+        ("Multinomial naive Bayes", np.exp(X), mapfit.MultinomialNB(), classification.NaiveBayes()),
+        (
+            "Network of 16 units, 30 steps",
+            X,
+            mapfit.MLPClassifier(16, "logistic", max_iter=30),
+            network,
+        ),
+    ):
+        some = spark().createDataFrame(
+            [(Vectors.dense(row),) for row in rows[:5_000]], ["features"]
+        )
+
+        def accuracy(model: Any, rows: np.ndarray = rows, some: Any = some) -> float:
+            is_ours = hasattr(model, "model_")
+            labels = (
+                model.predict(rows[:5_000])
+                if is_ours
+                else [row.prediction for row in model.transform(some).collect()]
+            )
+            return float(np.mean(labels == y[:5_000]))
+
+        compare(work, rows, y, ours, peer, (accuracy, accuracy))
+
+
+def unsupervised() -> None:
+    X, y = inputs.blobs(ROWS, WIDTH, 20)
+    inertias = (lambda model: model.inertia_, lambda model: model.summary.trainingCost)
+    compare("k-means, k=20", X, y, mapfit.KMeans(20), clustering.KMeans(k=20, seed=0), inertias)
+    shares = (
+        lambda model: model.explained_variance_ratio_.sum(),
+        lambda model: model.explainedVariance.toArray().sum(),
+    )
+    compare(
+        "PCA, 10 components", X, y, mapfit.PCA(10), feature.PCA(k=10, inputCol="features"), shares
+    )
+
+
+ALL = [logistic, regressions, classifiers, unsupervised]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from libsvm.svmutil import svm_train
 from scipy import sparse
+from sklearn.preprocessing import scale
 
 import mapfit
 from experiments import inputs
@@ -22,7 +23,13 @@ def _vectors(count: int) -> str:
 
 
 def _classify(
-    work: str, X: Any, y: np.ndarray, test: tuple[Any, np.ndarray], C: float, gamma: float
+    work: str,
+    X: Any,
+    y: np.ndarray,
+    test: tuple[Any, np.ndarray],
+    C: float,
+    gamma: float,
+    predicting: bool = False,
 ) -> None:
     def judge(model: Any, form: Any = np.asarray) -> str:
         accuracy = np.mean(model.predict(form(dense(test[0]))) == test[1])
@@ -43,7 +50,19 @@ def _classify(
         peers.append(
             Side("oneDAL", lambda: peer.fit(rough, y), functools.partial(judge, form=np.float32))
         )
-    race(work, Side("mapfit", lambda: mapfit.CascadeSVC(C, gamma=gamma).fit(X, y), judge), *peers)
+    ours = mapfit.CascadeSVC(C, gamma=gamma)
+    race(work, Side("mapfit", lambda: ours.fit(X, y), judge), *peers)
+    if predicting and find_spec("sklearnex"):
+
+        def accuracy(labels: np.ndarray) -> str:
+            return f"accuracy {np.mean(labels == test[1]):.4f}"
+
+        rough = np.float32(test[0])
+        race(
+            "Its prediction of mnist.t",
+            Side("mapfit", lambda: ours.predict(test[0]), accuracy),
+            Side("oneDAL", lambda: peer.predict(rough), accuracy),
+        )
 
 
 def a9a() -> None:
@@ -51,11 +70,48 @@ def a9a() -> None:
 
 
 def mnist() -> None:
-    _classify("RBF SVC, MNIST", *inputs.mnist(), inputs.mnist("mnist.t"), 10, 0.02)
+    _classify("RBF SVC, MNIST", *inputs.mnist(), inputs.mnist("mnist.t"), 10, 0.02, predicting=True)
 
 
 def waves() -> None:
     _classify("RBF SVC, 50,000 wave rows", *inputs.waves(50_000), inputs.waves(10_000, 1), 10, 2)
 
 
-ALL = [a9a, mnist, waves]
+def cover_type() -> None:
+    X, y = inputs.cover_type()
+    _classify("RBF SVC, cover type", X, y, (X[::20], y[::20]), 10, 1)
+
+
+def w8a() -> None:
+    X, y = inputs.libsvm("w8a")
+    _classify("RBF SVC, w8a", X, y, (X[::10], y[::10]), 10, 0.05)
+
+
+def cadata() -> None:
+    X, y = inputs.libsvm("cadata")
+    X, y = scale(X.toarray()), scale(y)
+
+    def judge(model: Any) -> str:
+        return f"R² {model.score(X[::10], y[::10]):.4f}, {_vectors(len(model.support_))}"
+
+    csr = sparse.csr_matrix(X)
+    peers = [
+        Side(
+            "LIBSVM",
+            lambda: svm_train(y, csr, "-q -s 3 -c 10 -g 0.5 -m 8000"),
+            lambda model: _vectors(model.l),
+        )
+    ]
+    if find_spec("sklearnex"):
+        from sklearnex.svm import SVR
+
+        peer = SVR(C=10, gamma=0.5, cache_size=8000)
+        peers.append(Side("oneDAL", lambda: peer.fit(np.float32(X), np.float32(y)), judge))
+    race(
+        "RBF SVR, cadata",
+        Side("mapfit", lambda: mapfit.CascadeSVR(10, gamma=0.5).fit(X, y), judge),
+        *peers,
+    )
+
+
+ALL = [a9a, mnist, waves, cover_type, w8a, cadata]

@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 import mapfit
-from mapfit.cli import applying, console, storing, training
+from mapfit.cli import applying, console, preparing, storing, training
 from mapfit.core.errors import InputError, MapfitError
 
 
@@ -24,8 +24,8 @@ def cli() -> None:
 
 for command in (
     training.train,
-    training.shard,
-    training.jobs,
+    preparing.shard,
+    preparing.jobs,
     applying.predict,
     applying.evaluate,
     storing.show,

@@ -26,15 +26,10 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **given: Any)
 
     MODEL is DIR/NAME for the live version, or DIR/NAME@3.
     """
-    from mapfit.data.files import find
     from mapfit.learners import scoring
 
     loaded = store.resolve(model).load()
-    target = files.output(output) if output and output != "-" else None
-    if target and any(
-        files.is_same(target, file.uri) for location in data for file in find(location)
-    ):
-        raise InputError(f"{output} is one of the inputs, and would be overwritten")
+    target = _target(output, data) if output and output != "-" else None
     with options.connected(given) as session:
         rows = options.dataset(data, given)
         counts, text = scoring.predictions(
@@ -57,6 +52,8 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **given: Any)
 @options.data
 @options.label
 @options.weight
+@options.beta
+@click.option("--report", metavar="FILE.html", help="Also write a page with plots.")
 @options.choice_of_columns
 @options.file_format
 @options.running
@@ -66,12 +63,25 @@ def evaluate(model: str, data: tuple[str, ...], **given: Any) -> None:
     from mapfit.learners import scoring
 
     version = store.resolve(model)
-    loaded = version.load()
+    loaded, origin = version.load(), f"of {summary.listed(data)}"
+    target = given["report"] and _target(given["report"], data)
     with options.connected(given) as session:
-        report = scoring.evaluate(session, loaded, options.dataset(data, given), given["shards"])
+        total = scoring.evaluation(session, loaded, options.dataset(data, given), given["shards"])
+    scores = scoring.report(loaded, total, given["beta"])
+    if target:
+        from mapfit.cli.report import page
+
+        files.write(target, page(str(version), loaded, total, scores, origin).encode())
     if given["as_json"]:
-        console.print_json({"model": str(version)} | report)
+        console.print_json({"model": str(version)} | scores)
     else:
-        console.print_rows(
-            [("model", version), *summary.scores(report, f"of {summary.listed(data)}")]
-        )
+        console.print_rows([("model", version), *summary.scores(scores, origin)])
+
+
+def _target(output: str, data: tuple[str, ...]) -> str:
+    from mapfit.data.files import find
+
+    target = files.output(output)
+    if any(files.is_same(target, file.uri) for location in data for file in find(location)):
+        raise InputError(f"{output} is one of the inputs, and would be overwritten")
+    return target

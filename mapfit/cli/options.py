@@ -24,6 +24,9 @@ _READ = (
     "ignore",
     "weight",
     "categorical",
+    "text",
+    "text_mode",
+    "vocabulary",
     "scale",
     "columns",
     "delimiter",
@@ -80,12 +83,13 @@ def _load_job_file(ctx: click.Context, _: Any, location: str | None) -> None:
                 + "".join(f". Did you mean {k!r}?" for k in near)
             )
         param = known[name]
-        takes_list = param.nargs == -1 or isinstance(param.type, NameList)
+        is_many = param.nargs == -1 or param.multiple
+        takes_list = is_many or isinstance(param.type, NameList)
         if isinstance(value, dict) or (isinstance(value, list) and not takes_list):
             raise InputError(f"{location}: {key} takes a single value")
         if value != "":
             ctx.default_map[str(param.name)] = (
-                [value] if param.nargs == -1 and isinstance(value, str) else value
+                [value] if is_many and isinstance(value, str) else value
             )
 
 
@@ -95,6 +99,20 @@ label = click.option(
     "--label", metavar="COL|'COL>N'", help="The column to predict, or whether it is above N."
 )
 weight = click.option("--weight", metavar="COL", help="The column of row weights.")
+seed = click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="The seed for choosing rows at random.",
+)
+beta = click.option(
+    "--beta",
+    type=click.FloatRange(0, 1e6),
+    default=1.0,
+    metavar="B",
+    help="How much more recall counts in fbeta.",
+)
 choice_of_columns = together(
     click.option("--features", type=NameList(), help="Use only these columns."),
     click.option("--ignore", type=NameList(), help="Leave these columns out."),

@@ -54,24 +54,44 @@ def show(model: str, as_json: bool) -> None:
 
 
 def _coefficients(model: "Model") -> dict[str, Any]:
+    """Errors and p-values have the intercept's last, and null for what was not estimated."""
+    import numpy as np
+
     from mapfit.models.predictors import Linear
 
-    if not isinstance(model.predictor, Linear):
+    if not isinstance(linear := model.predictor, Linear):
         return {}
-    coef, intercept = model.predictor.coef.T.tolist(), model.predictor.intercept.tolist()
-    return {"feature_names": model.encoding.feature_names, "coef": coef, "intercept": intercept}
+    found = {
+        "feature_names": model.encoding.feature_names,
+        "coef": linear.coef.T.tolist(),
+        "intercept": linear.intercept.tolist(),
+    }
+    for key, values in (("standard_errors", linear.errors), ("p_values", linear.p_values)):
+        if values is not None:
+            found[key] = np.where(
+                np.isfinite(values), values.astype(object), np.array(None)
+            ).T.tolist()
+    return found
 
 
 def _coefficient_table(linear: dict[str, Any], classes: list[Any] | None) -> list[list[Any]]:
-    rows = list(zip(linear["feature_names"], *linear["coef"], strict=True))
-    more = []
-    if len(rows) > MOST_COEFFICIENTS:
-        more = [[f"and {len(rows) - MOST_COEFFICIENTS:,} smaller ones: see --json"]]
-        rows = sorted(rows, key=lambda row: -max(map(abs, row[1:])))[:MOST_COEFFICIENTS]
-    header = ["feature", *(classes if classes and len(classes) > 2 else ["coefficient"])]
+    header, columns = ["feature"], []
+    for place, coef in enumerate(linear["coef"]):
+        header += [classes[place] if classes and len(classes) > 2 else "coefficient"]
+        columns += [[*coef, linear["intercept"][place]]]
+        if "p_values" in linear:
+            header += ["std. error", "p-value"]
+            columns += [linear["standard_errors"][place], linear["p_values"][place]]
+    names, more = [*linear["feature_names"], "(intercept)"], []
+    shown = list(range(len(names) - 1))
+    if len(shown) > MOST_COEFFICIENTS and "p_values" not in linear:
+        more = [[f"and {len(shown) - MOST_COEFFICIENTS:,} smaller ones: see --json"]]
+        shown = sorted(shown, key=lambda at: -max(abs(coef[at]) for coef in linear["coef"]))[
+            :MOST_COEFFICIENTS
+        ]
     body = [
-        [name, *(f"{value: .6g}" for value in values)]
-        for name, *values in [("(intercept)", *linear["intercept"]), *rows]
+        [names[at], *("" if column[at] is None else f"{column[at]: .6g}" for column in columns)]
+        for at in (-1, *shown)
     ]
     return [header, *body, *more]
 
@@ -114,7 +134,7 @@ def _listing(entry: dict[str, Any]) -> tuple[str, ...]:
         return (*start, entry["error"])
     score = "".join(
         f"{name} {entry['metrics'][name]:.4g}"
-        for name in ("accuracy", "rmse")
+        for name in ("accuracy", "rmse", "distortion")
         if name in entry["metrics"]
     )
     return (*start, entry["learner"], entry["created"], f"{entry['rows']:,}", score)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from mapfit.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
+from mapfit.metrics import ALL_METRICS, METRICS
 
 if TYPE_CHECKING:
     from mapfit.models.model import Model
@@ -42,10 +42,10 @@ def describe(model: "Model") -> list[Row]:
     )
     rows = [
         ("learner", f"{model.learner}({parameters})"),
-        ("label", label),
+        *[("label", label)] * bool(schema.label),
         ("rows", f"{training['rows']:,}{left_out}"),
     ]
-    how = f", scaled ({training['scale']})" if encoding.scale is not None else ""
+    how = f", scaled ({training['scale']})" if encoding.scaling.scale is not None else ""
     how += (
         f"; {counted(training['imputed'], 'missing value')} imputed with the mean"
         if training["imputed"]
@@ -58,6 +58,10 @@ def describe(model: "Model") -> list[Row]:
     if schema.categories:
         sizes = zip(schema.categories, map(len, encoding.categories), strict=True)
         rows.append(("one-hot", listed([f"{name} ({size:,})" for name, size in sizes])))
+    for name, words in zip(schema.texts, encoding.vocabularies, strict=True):
+        rows.append(("text", f"{name} ({words.mode}, {words.size:,})"))
+    if encoding.steps:
+        rows.append(("steps", ", ".join(type(step).__name__.lower() for step in encoding.steps)))
     rows.append(("features", f"{encoding.width:,}" + ("" if numbers else how)))
     if schema.weight:
         rows.append(("weight", schema.weight))
@@ -65,9 +69,8 @@ def describe(model: "Model") -> list[Row]:
         rows.append(("threshold", f"{model.threshold:g}"))
     outcome = "converged" if training["converged"] else "DID NOT CONVERGE"
     effort = f"{counted(training['rounds'], 'round')} on {counted(training['shards'], 'shard')}"
-    rows.append(
-        ("fit", f"{outcome}: {training['solver']}, {effort}, objective {training['objective']:.9g}")
-    )
+    solver = f"{training['solver']}, " if "solver" in training else ""
+    rows.append(("fit", f"{outcome}: {solver}{effort}, objective {training['objective']:.9g}"))
     if "gap" in training:
         counts = " > ".join(f"{step['support_vectors']:,}" for step in training["history"])
         rows.append(
@@ -79,14 +82,18 @@ def describe(model: "Model") -> list[Row]:
 def scores(report: dict[str, Any], origin: str) -> list[Row]:
     left_out = f"; {report['unlabelled']:,} with no label left out" if report["unlabelled"] else ""
     rows = [("scored", f"{counted(report['rows'], 'row')} {origin}{left_out}")]
-    guess = report["baseline"]["guess"]
+    baseline = report.get("baseline", {})
+    guess = baseline.get("guess")
     for name, value in report.items():
-        if name in HIGHER_IS_BETTER | LOWER_IS_BETTER and value is not None:
-            text = f"{value:.4f}" if name in HIGHER_IS_BETTER else f"{value:.6g}"
-            if name in report["baseline"]:
+        is_f1_again = name == "fbeta" and report["beta"] == 1
+        if name in ALL_METRICS and value is not None and not is_f1_again:
+            text = f"{value:.4f}" if name in (*METRICS["classify"], "r2") else f"{value:.6g}"
+            if name in baseline:
                 shown = f"{guess:.6g}" if isinstance(guess, float) else guess
-                text += f"  (always guessing {shown} scores {report['baseline'][name]:.4g})"
+                text += f"  (always guessing {shown} scores {baseline[name]:.4g})"
             rows.append((name, text))
+    if "sizes" in report:
+        rows.append(("clusters", listed([f"{size:,.0f}" for size in report["sizes"]])))
     if report["imputed"] or report["unseen"]:
         rows.append(("values", repairs(report)))
     if report["unseen_labels"]:

@@ -1,7 +1,7 @@
 """A block: some encoded rows, in the form that mappers compute on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ Matrix: TypeAlias = Any
 
 TILE_BYTES = 1 << 21
 """A tile stays in the processor's cache between two products."""
-SPARSE_TILE_ROWS = 1 << 19
+SPARSE_TILE_ROWS = 1 << 16
 
 
 @plain("block")
@@ -32,25 +32,37 @@ class Block:
         return len(self.position)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
-        return Block(self.X[rows], self.y[rows], self.weight[rows], self.position[rows])
+        return Block(some_rows(self.X, rows), self.y[rows], self.weight[rows], self.position[rows])
 
     def tiles(self) -> Iterator["Block"]:
         """The rows in float64, in pieces small enough to be read twice from cache."""
-        if sparse.issparse(self.X):
-            # Slicing CSR copies it, so a sparse block is cut only if it has very many rows.
-            whole = len(self) <= SPARSE_TILE_ROWS
-            yield from (
-                [self]
-                if whole
-                else (
-                    self[at : at + SPARSE_TILE_ROWS] for at in range(0, len(self), SPARSE_TILE_ROWS)
-                )
-            )
-            return
-        step = max(256, TILE_BYTES // (8 * max(self.X.shape[1], 8)))
+        is_sparse, width = sparse.issparse(self.X), max(self.X.shape[1], 8)
+        step = max(SPARSE_TILE_ROWS, width) if is_sparse else max(256, TILE_BYTES // (8 * width))
         for start in range(0, len(self), step):
             tile = self[start : start + step]
-            yield Block(np.asarray(tile.X, np.float64), tile.y, tile.weight, tile.position)
+            yield tile if is_sparse else replace(tile, X=np.asarray(tile.X, np.float64))
+
+
+def some_rows(X: Matrix, rows: slice | np.ndarray) -> Matrix:
+    """`X[rows]`, except that a range of CSR rows is not copied, as SciPy would."""
+    if not (sparse.issparse(X) and isinstance(rows, slice) and rows.step is None):
+        return X[rows]
+    start, stop, _ = rows.indices(X.shape[0])
+    part, stored = (
+        sparse.csr_matrix((stop - start, X.shape[1])),
+        slice(X.indptr[start], X.indptr[stop]),
+    )
+    part.data, part.indices = X.data[stored], X.indices[stored]
+    part.indptr = X.indptr[start : stop + 1] - X.indptr[start]
+    return part
+
+
+def squared_lengths(X: Matrix) -> np.ndarray:
+    return (
+        np.asarray(X.multiply(X).sum(axis=1)).ravel()
+        if sparse.issparse(X)
+        else np.einsum("ij,ij->i", X, X)
+    )
 
 
 def stack(matrices: Sequence[Matrix]) -> Matrix:

@@ -1,8 +1,8 @@
-"""The feature encoding that a model stores: imputing, scaling, one-hot columns and class
-numbers."""
+"""The feature encoding that a model stores: from rows as they were read to a matrix."""
 
+import functools
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,8 @@ from mapfit.core.block import Block, Matrix, dense
 from mapfit.core.errors import InputError
 from mapfit.core.plain import plain
 from mapfit.data.rows import Coded, Rows, Schema, canonical
+from mapfit.data.steps import Scaling, Step
+from mapfit.data.text import Vocabulary
 
 MISSING = ""
 """The category of a missing value, where training saw one."""
@@ -20,30 +22,47 @@ MISSING = ""
 @plain("encoding")
 @dataclass(frozen=True)
 class Encoding:
-    """Features are the numbers, (x - offset) / scale, followed by one column for each category."""
+    """The scaled numbers, a column for each category and one for each word; then any steps."""
 
     schema: Schema
     mean: np.ndarray
     """Of each number in training. It stands in for missing values."""
     deviation: np.ndarray
-    offset: np.ndarray | None
-    scale: np.ndarray | None
+    scaling: Scaling
     categories: list[list[str]]
+    vocabularies: list[Vocabulary]
     classes: np.ndarray | None
     index_base: int | None
     """The LIBSVM index of the first feature, if training read LIBSVM text."""
     is_sparse: bool
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def base_width(self) -> int:
+        """The width before the steps."""
+        return self._table_width + sum(words.size for words in self.vocabularies)
 
     @property
     def width(self) -> int:
-        return len(self.mean) + sum(map(len, self.categories))
+        return functools.reduce(lambda width, step: step.width(width), self.steps, self.base_width)
 
     @property
     def feature_names(self) -> list[str]:
         base = self.index_base or 0
-        numbers = self.schema.numbers or [f"x{base + i}" for i in range(len(self.mean))]
-        pairs = zip(self.schema.categories, self.categories, strict=True)
-        return [*numbers, *(f"{name}={value}" for name, values in pairs for value in values)]
+        names = list(self.schema.numbers) or [f"x{base + i}" for i in range(len(self.mean))]
+        for name, values in zip(self.schema.categories, self.categories, strict=True):
+            names += [f"{name}={value}" for value in values]
+        for name, words in zip(self.schema.texts, self.vocabularies, strict=True):
+            names += [f"{name}:{word}" for word in words.names]
+        return functools.reduce(lambda given, step: step.names(given), self.steps, names)
+
+    def then(self, *steps: Step) -> "Encoding":
+        return replace(self, steps=[*self.steps, *steps])
+
+    def before(self, later: "Encoding") -> "Encoding":
+        """The one encoding that does the work of this and of one that was fitted to its output."""
+        schema = replace(self.schema, label=later.schema.label, weight=later.schema.weight)
+        return replace(self.then(*later.steps), schema=schema, classes=later.classes)
 
     def block(self, rows: Rows, verbatim: bool = False) -> Block:
         """Rows with their positions, encoded. If `verbatim`, their numbers are the features."""
@@ -67,28 +86,35 @@ class Encoding:
             missing = np.isnan(X)
             notes["imputed"] += int(missing.sum())
             X = np.where(missing, self.mean, X)
-        if self.offset is not None:
-            X = dense(X) - self.offset
-        if self.scale is not None and sparse.issparse(X):
-            X = sparse.csr_matrix((X.data / self.scale[X.indices], X.indices, X.indptr), X.shape)
-        elif self.scale is not None:
-            X = X / self.scale
+        X = self.scaling.apply(X)
         if self.categories:
-            return self._with_categories(dense(X), rows.categories, notes)
-        if sparse.issparse(X) and not self.is_sparse:
-            return dense(X)
-        return X.astype(np.float64, copy=False) if sparse.issparse(X) else X
+            X = self._with_categories(dense(X), rows.categories, notes)
+        if self.vocabularies:
+            bags = zip(self.vocabularies, rows.texts, strict=True)
+            X = sparse.hstack(
+                [sparse.csr_matrix(X), *(words.features(bag) for words, bag in bags)], "csr"
+            )
+        if sparse.issparse(X):
+            X = X.astype(np.float64, copy=False) if self.is_sparse else dense(X)
+        return functools.reduce(lambda given, step: step.apply(given), self.steps, X)
+
+    def passed(self, rows: Rows, notes: Counter[str] | None = None) -> Rows:
+        """The rows with their features in place of their columns."""
+        return replace(
+            rows, numbers=self.features(rows, notes), categories=[], texts=[], indexed=False
+        )
 
     def excess(self, rows: Rows) -> np.ndarray | None:
         """Each row's squared length in LIBSVM features that training never saw."""
-        if not rows.indexed:
+        if not rows.indexed or self.steps:
             return None
         X = rows.numbers
-        return np.asarray(
-            sparse.csr_matrix((X.data**2 * ~self._is_known(X), X.indices, X.indptr), X.shape).sum(
-                axis=1
-            )
-        ).ravel()
+        squares = sparse.csr_matrix((X.data**2 * ~self._is_known(X), X.indices, X.indptr), X.shape)
+        return np.asarray(squares.sum(axis=1)).ravel()
+
+    @property
+    def _table_width(self) -> int:
+        return len(self.mean) + sum(map(len, self.categories))
 
     def _is_known(self, X: sparse.csr_matrix) -> np.ndarray:
         base = self.index_base or 0
@@ -106,11 +132,8 @@ class Encoding:
         data, indices, indptr = X.data, X.indices, X.indptr
         if not (known := self._is_known(X)).all():
             notes["unseen"] += int(np.count_nonzero(data[~known]))
-            data, indices, indptr = (
-                data[known],
-                indices[known],
-                np.append(0, np.cumsum(known))[indptr],
-            )
+            data, indices = data[known], indices[known]
+            indptr = np.append(0, np.cumsum(known))[indptr]
         return sparse.csr_matrix(
             (data, indices - (self.index_base or 0), indptr), (len(rows), width)
         )
@@ -130,12 +153,11 @@ class Encoding:
         data = np.hstack([X, np.ones((count, len(columns)))])
         stored = is_known & (data != 0)
         indptr = np.append(0, np.cumsum(np.count_nonzero(stored, axis=1)))
-        encoded = sparse.csr_matrix((data[stored], places[stored], indptr), (count, self.width))
-        return encoded if self.is_sparse else dense(encoded)
+        return sparse.csr_matrix((data[stored], places[stored], indptr), (count, self._table_width))
 
     @cached_property
     def _category_places(self) -> list[dict[str, int]]:
-        places = iter(range(len(self.mean), self.width))
+        places = iter(range(len(self.mean), self._table_width))
         return [{value: next(places) for value in values} for values in self.categories]
 
     @cached_property

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mapfit.core.block import Matrix
+from mapfit.core.block import Matrix, some_rows
 from mapfit.core.plain import plain
+from mapfit.data.text import Bag
 
 INDEXED = "libsvm_features"
 """The vector column in which `mapfit shard` keeps LIBSVM rows, under their own indices."""
@@ -34,6 +35,7 @@ class Schema:
 
     numbers: list[str] = field(default_factory=list)
     categories: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
     dates: list[str] = field(default_factory=list)
     """Those of `numbers` that are dates, read as seconds since 1970."""
     vector: str | None = None
@@ -46,13 +48,17 @@ class Schema:
     """Columns to copy next to predictions."""
 
     @property
+    def features(self) -> list[str]:
+        return [*self.numbers, *self.categories, *self.texts]
+
+    @property
     def is_named(self) -> bool:
-        return bool(self.numbers or self.categories)
+        return bool(self.features)
 
     def wanted(self) -> dict[str, bool]:
         """Each column to read, and whether all of its uses are as a plain number."""
         label = self.label
-        as_text = [*self.categories, *self.dates, *self.keep, self.vector, self.order]
+        as_text = [*self.categories, *self.texts, *self.dates, *self.keep, self.vector, self.order]
         as_text += [label.column] if label and label.is_text else []
         as_number = [*self.numbers, self.weight, label.column if label else None]
         wanted = dict.fromkeys(as_number, True) | dict.fromkeys(as_text, False)
@@ -89,6 +95,7 @@ class Rows:
     numbers: Matrix
     """NaN where a value is missing."""
     categories: list[Coded] = field(default_factory=list)
+    texts: list[Bag] = field(default_factory=list)
     label: np.ndarray | Coded | None = None
     weight: np.ndarray | None = None
     order: np.ndarray | None = None
@@ -109,7 +116,8 @@ class Rows:
 
         return dataclasses.replace(
             self,
-            numbers=self.numbers[rows],
+            numbers=some_rows(self.numbers, rows),
+            texts=[bag[rows] for bag in self.texts],
             categories=[column[rows] for column in self.categories],
             kept={name: column[rows] for name, column in self.kept.items()},
             **{

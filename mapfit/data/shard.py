@@ -36,6 +36,8 @@ class Shard:
     first: int = 0
     """The position of its first row in the whole input."""
     side: Side | None = None
+    through: Encoding | None = None
+    """Fitted steps that the rows pass through as they are read."""
     encoding: Encoding | None = None
     key: str | None = None
     """Under what to cache its blocks. None if the rows need no encoding, and so no copy."""
@@ -61,7 +63,7 @@ class Shard:
                 at += len(chunk)
                 rows = self.side.of(rows) if self.side else rows
                 if len(rows):
-                    yield rows
+                    yield self.through.passed(rows) if self.through else rows
 
     def _encode(self) -> Iterator[Block]:
         assert self.encoding is not None

@@ -128,7 +128,8 @@ class MemorySource(Source):
         if self.frame is None:
             yield self.rows
             return
-        schema = dataclasses.replace(schema, label=None)
+        if self.rows.label is not None:
+            schema = dataclasses.replace(schema, label=None)
         names = table.Names(self.frame.column_names, self.name)
         columns = {name: self.frame.column(names.index(name)) for name in schema.wanted()}
         rows = table.to_rows(
@@ -138,7 +139,10 @@ class MemorySource(Source):
             self.notation,
             lambda row: f"X, row {self.first + row + 1}",
         )
-        yield dataclasses.replace(rows, label=self.rows.label, weight=self.rows.weight)
+        beside: dict[str, Any] = {"label": self.rows.label, "weight": self.rows.weight}
+        yield dataclasses.replace(
+            rows, **{name: array for name, array in beside.items() if array is not None}
+        )
 
 
 @dataclass(frozen=True)

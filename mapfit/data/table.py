@@ -13,6 +13,7 @@ from mapfit.core.errors import InputError, quote
 from mapfit.core.limits import MAX_FEATURE_INDEX
 from mapfit.data import values
 from mapfit.data.rows import INDEXED, Coded, Rows, Schema, as_label
+from mapfit.data.text import Bag
 from mapfit.data.values import BadValue, Notation
 
 T = TypeVar("T")
@@ -95,10 +96,11 @@ def to_rows(
     return Rows(
         matrix,
         [read(name, values.coded) for name in schema.categories],
+        [Bag.of(read(name, _text)) for name in schema.texts],
         label,
         np.array(number(schema.weight, _weights)) if schema.weight else None,
         np.array(number(schema.order)) if schema.order else None,
-        {name: read(name, _verbatim) for name in schema.keep},
+        {name: read(name, _text).to_numpy(zero_copy_only=False) for name in schema.keep},
         indexed=schema.vector == INDEXED,
     )
 
@@ -117,11 +119,26 @@ def _weights(numbers: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def _verbatim(column: Any) -> np.ndarray:
+def _text(column: Any) -> pa.Array:
     try:
-        return np.asarray(column.cast(pa.string()).to_numpy(zero_copy_only=False))
+        return values.whole(column.cast(pa.large_string()))
     except pa.ArrowException:
-        raise BadValue(0, f"values of type {column.type} cannot be written as text") from None
+        raise BadValue(0, f"values of type {column.type} cannot be read as text") from None
+
+
+def as_table(frame: Any) -> pa.Table | None:
+    """A data frame as an Arrow table, or None if this is nothing with named columns."""
+    names = getattr(frame, "column_names", None) or getattr(frame, "columns", None)
+    if names is None or not len(names) or not all(isinstance(name, str) for name in names):
+        return None
+    try:
+        is_pandas = hasattr(frame, "iloc")
+        table = pa.Table.from_pandas(frame, preserve_index=False) if is_pandas else pa.table(frame)
+    except (pa.ArrowException, ValueError, TypeError) as error:
+        raise InputError(f"X cannot be read as a table: {error}") from error
+    if not table.num_rows:
+        raise InputError("X has no rows")
+    return table
 
 
 def is_vector(kind: pa.DataType) -> bool:

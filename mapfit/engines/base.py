@@ -1,5 +1,6 @@
 """What every engine is: some settings, and a way to connect to workers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -23,6 +24,8 @@ class Workers(ABC):
     work_dir: str | None = None
     """A place that all workers share, if the engine knows one."""
     on_this_machine = True
+    worth_a_round = math.inf
+    """Roughly how many kernel values the driver computes in the time that a few rounds take."""
     new_folder: Callable[[], str]
     """The session's `folder`, for engines that pass rounds through files."""
     sent = received = 0

@@ -30,7 +30,7 @@ def archive(package: Path) -> bytes:
     """The package's source as a zip file, whose bytes depend on nothing else."""
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as zipped:
-        for file in sorted(package.rglob("*.py")):
+        for file in sorted([*package.rglob("*.py"), *package.glob("*.pyi")]):
             name = file.relative_to(package.parent).as_posix()
             zipped.writestr(zipfile.ZipInfo(name), file.read_bytes())
     return data.getvalue()
@@ -61,10 +61,10 @@ def install(wanted: str, hint: str, fetch: Callable[[], bytes]) -> None:
     sys.path.insert(0, str(home))
     importlib.invalidate_caches()
     try:
-        importlib.import_module("mapfit")
-    finally:
-        sys.path.remove(str(home))
-    try:
+        try:
+            importlib.import_module("mapfit")
+        finally:
+            sys.path.remove(str(home))
         importlib.import_module("mapfit.engines.remote")
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(

@@ -76,6 +76,8 @@ def split_arguments(arguments: Sequence[str], own: Collection[str]) -> tuple[lis
 
 
 class _Runner(Workers):
+    worth_a_round = 2e11
+
     def __init__(self, arguments: list[str], scratch: Path, cleanup: ExitStack) -> None:
         job = _job(arguments)
         self._runner, self._scratch, self._cleanup = job.options.runner, scratch, cleanup

@@ -96,6 +96,8 @@ def on_workers(context: Any, function: Callable[..., Any], *arguments: Any) -> C
 
 
 class _Executors(Workers):
+    worth_a_round = 1e9
+
     def __init__(self, spark: Any, name: str, memory: int) -> None:
         self._context, self._cache = spark.sparkContext, (name, memory)
         self._cores = int(self._context.getConf().get("spark.task.cpus", "1"))

@@ -1,10 +1,10 @@
 """What all estimators share: scikit-learn's interface over a job and a fitted model."""
 
 import math
-import numbers
 import warnings
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections import ChainMap
+from contextlib import AbstractContextManager
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,36 +12,45 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from mapfit.core.errors import InputError, quote
-from mapfit.data.dataset import Dataset, Task
+from mapfit.data.columns import Task
+from mapfit.data.dataset import Dataset
 from mapfit.data.rows import Rows, canonical
-from mapfit.engines import EngineLike, Session, session
+from mapfit.engines import EngineLike, session
 from mapfit.learners import inputs, scoring
 from mapfit.learners.job import Job, job
+from mapfit.learners.parameters import RULES, Rule, estimator
+from mapfit.learners.profile import Totals
 from mapfit.models.model import Model
-from mapfit.models.predictors import Linear, SupportVectors
+from mapfit.models.predictors import Predictor
 
 
 @dataclass(frozen=True)
 class Fitted:
-    predictor: Linear | SupportVectors
+    predictor: Predictor
     objective: float
     trouble: str | None = None
     """Why the fit is not the optimum, if it is not."""
     details: dict[str, Any] = field(default_factory=dict)
 
 
+@estimator
 class Estimator(BaseEstimator):
-    """A subclass checks its parameters and runs its rounds. The model does the predicting."""
+    """A subclass names its parameters and runs its rounds. The model does the predicting."""
 
     _task: ClassVar[Task]
     _table_scale: ClassVar[str] = "none"
-    engine: EngineLike
-    n_shards: int | None
+    _rules: ClassVar[dict[str, Rule]] = RULES
+    """These add to those of the base classes."""
+    _: KW_ONLY
+    engine: EngineLike = None
+    n_shards: int | None = None
 
     def check_parameters(self) -> None:
         """Refuse bad parameters by name, before any data is read."""
-        if self.n_shards is not None:
-            self._require_number("n_shards", least=1, whole=True)
+        rules = ChainMap(*(vars(cls).get("_rules", {}) for cls in type(self).__mro__))
+        for name, value in self.get_params(deep=False).items():
+            if name in rules and not rules[name].allows(value):
+                raise InputError(f"{name} must be {rules[name].text}, not {value!r}")
 
     def _fit(self, job: Job) -> Fitted:
         raise NotImplementedError
@@ -49,7 +58,16 @@ class Estimator(BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit arrays, a sparse matrix, a data frame, or a data set from `mapfit.read`."""
         self.check_parameters()
-        with job(
+        with self._job(X, y, sample_weight) as prepared:
+            fitted = self._fit(prepared)
+        self._keep(prepared, fitted)
+        if fitted.trouble:
+            message = f"{type(self).__name__} did not converge: {fitted.trouble}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _job(self, X: Any, y: Any, sample_weight: Any) -> AbstractContextManager[Job]:
+        return job(
             X,
             y,
             sample_weight,
@@ -57,8 +75,9 @@ class Estimator(BaseEstimator):
             engine=self._engine_for(X),
             n_shards=self.n_shards,
             table_scale=self._table_scale,
-        ) as prepared:
-            fitted = self._fit(prepared)
+        )
+
+    def _keep(self, prepared: Job, fitted: Fitted) -> None:
         profile = prepared.profile
         training = {
             "rows": profile.rows,
@@ -69,40 +88,32 @@ class Estimator(BaseEstimator):
             "shards": len(prepared.shards),
             "rounds": prepared.rounds,
             "converged": fitted.trouble is None,
-            "objective": fitted.objective,
+            "objective": float(fitted.objective),
             **fitted.details,
         }
-        parameters = {name: value for name, value in self.get_params().items() if name != "engine"}
+        parameters = {
+            name: None if isinstance(value, np.random.RandomState) else value
+            for name, value in self.get_params(deep=False).items()
+            if name != "engine"
+        }
         self.model_ = Model(
             type(self).__name__,
             parameters,
             prepared.encoding,
             fitted.predictor,
-            profile.guess,
+            profile.totals.guess,
             training,
         )
-        if fitted.trouble:
-            warnings.warn(
-                f"{type(self).__name__} did not converge: {fitted.trouble}",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        return self._model.predictions(self._scores(X))
-
-    def evaluate(self, data: Any) -> dict[str, Any]:
+    def evaluate(self, data: Any, beta: float = 1.0) -> dict[str, Any]:
         """All metrics on a data set or Spark data frame, computed where its rows are."""
+        model, label = self._model, self._model.encoding.schema.label
         with session(self._engine_for(data)) as live:
-            return scoring.evaluate(live, self._model, self._labelled(live, data), self.n_shards)
-
-    def _labelled(self, live: Session, data: Any) -> Dataset:
-        if inputs.is_spark_frame(data):
-            return inputs.as_dataset(live, data, str(self._model.encoding.schema.label))[0]
-        if not isinstance(data, Dataset):
-            raise InputError("pass the labels as y, or pass a data set from mapfit.read")
-        return data
+            if inputs.is_spark_frame(data):
+                data = inputs.as_dataset(live, data, label and str(label))[0]
+            if not isinstance(data, Dataset):
+                raise InputError("pass the labels as y, or pass a data set from mapfit.read")
+            return scoring.report(model, scoring.evaluation(live, model, data, self.n_shards), beta)
 
     def _engine_for(self, X: Any) -> EngineLike:
         return self.engine or ("spark" if inputs.is_spark_frame(X) else None)
@@ -113,13 +124,13 @@ class Estimator(BaseEstimator):
             with session(self._engine_for(X)) as live:
                 return scoring.scores(live, model, inputs.as_dataset(live, X)[0], self.n_shards)
         X, encoding = inputs.checked_features(X), model.encoding
-        if hasattr(X, "column_names") or encoding.categories:
+        if hasattr(X, "column_names") or encoding.categories or encoding.vocabularies:
             with session() as live:
                 return scoring.scores(live, model, inputs.as_dataset(live, X)[0])
-        if X.shape[1] != encoding.width:
+        if X.shape[1] != len(encoding.mean):
             raise InputError(
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting"
-                f" {encoding.width} features as input."
+                f" {len(encoding.mean)} features as input."
             )
         return model.scores(Rows(X))
 
@@ -132,16 +143,24 @@ class Estimator(BaseEstimator):
         return self.model_
 
     @property
+    def _predictor(self) -> Any:
+        return self._model.predictor
+
+    @property
+    def n_iter_(self) -> Any:
+        return self._model.training.get("iterations", 1)
+
+    @property
     def n_features_in_(self) -> int:
         encoding = self._model.encoding
-        return len(encoding.mean) + len(encoding.categories)
+        return len(encoding.schema.features or encoding.mean)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         schema = self._model.encoding.schema
         if not schema.is_named:
             raise AttributeError("the features had no names")
-        return np.array([*schema.numbers, *schema.categories], object)
+        return np.array(schema.features, object)
 
     @property
     def encoded_names_(self) -> list[str]:
@@ -165,37 +184,22 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _require_number(
-        self,
-        name: str,
-        least: float = -math.inf,
-        above: float = -math.inf,
-        whole: bool = False,
-        finite: bool = True,
-    ) -> None:
-        value = getattr(self, name)
-        is_number = isinstance(
-            value, numbers.Integral if whole else numbers.Real
-        ) and not isinstance(value, bool)
-        if not (
-            is_number and least <= value and above < value and not (finite and math.isinf(value))
-        ):
-            bound = (
-                f" of at least {least:g}"
-                if least > -math.inf
-                else f" above {above:g}"
-                if above > -math.inf
-                else ""
-            )
-            raise InputError(f"{name} must be a {'whole ' * whole}number{bound}, not {value!r}")
 
-    def _require_choice(self, name: str, choices: Collection[Any]) -> None:
-        value = getattr(self, name)
-        if not isinstance(value, str | bool | np.bool_) or value not in choices:
-            raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+class Predicting(Estimator):
+    def predict(self, X: Any) -> np.ndarray:
+        return self._model.predictions(self._scores(X))
 
 
-class Regressor(RegressorMixin, Estimator):
+class Probabilistic(Estimator):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._model.chances(self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+class Regressor(RegressorMixin, Predicting):
     _task = "regress"
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -204,9 +208,8 @@ class Regressor(RegressorMixin, Estimator):
         return math.nan if r2 is None else float(r2)
 
 
-class Classifier(ClassifierMixin, Estimator):
+class Classifier(ClassifierMixin, Predicting):
     _task = "classify"
-    class_weight: dict[Any, float] | str | None
 
     @property
     def classes_(self) -> np.ndarray:
@@ -218,24 +221,15 @@ class Classifier(ClassifierMixin, Estimator):
             self.evaluate(X)["accuracy"] if y is None else super().score(X, y, sample_weight)
         )
 
-    def check_parameters(self) -> None:
-        super().check_parameters()
-        given = self.class_weight
-        if isinstance(given, dict):
-            is_valid = all(
-                isinstance(w, numbers.Real) and 0 <= w < math.inf for w in given.values()
-            )
-        else:
-            is_valid = given is None or (isinstance(given, str) and given == "balanced")
-        if not is_valid:
-            raise InputError(
-                "class_weight must be 'balanced' or map classes to weights of at least 0, not"
-                f" {given!r}"
-            )
 
-    def _class_factors(self, job: Job) -> np.ndarray:
+@estimator
+class WeightedClassifier(Classifier):
+    _: KW_ONLY
+    class_weight: dict[Any, float] | str | None = None
+
+    def _class_factors(self, job: Job, training: Totals) -> np.ndarray:
         """What `class_weight` multiplies each class's rows by."""
-        totals, classes = job.profile.class_weights, np.asarray(job.encoding.classes)
+        totals, classes = training.classes, np.asarray(job.encoding.classes)
         factors = np.ones(len(totals))
         if isinstance(self.class_weight, dict):
             given = {canonical(name): weight for name, weight in self.class_weight.items()}

@@ -20,10 +20,11 @@ import numpy as np
 from mapfit.core.block import Block, join
 from mapfit.core.plain import plain
 from mapfit.core.rounds import Round
+from mapfit.learners import products
 from mapfit.mappers import svm
-from mapfit.reducers import add
+from mapfit.reducers import add, concatenate
 from mapfit.reducers.selections import Extremes, Lowest, Union
-from mapfit.solvers.svm.pairs import Machines, Trainer
+from mapfit.solvers.svm.trainer import Machines, Trainer
 
 log = logging.getLogger("mapfit")
 
@@ -45,6 +46,7 @@ class Cascade:
     """The rows that the driver holds."""
     machines: Machines | None = None
     solves: int = 0
+    has_every_row: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @property
@@ -59,7 +61,7 @@ class Cascade:
     def ask(self) -> Round[Any] | None:
         match self.stage:
             case "gather":
-                return Round(functools.partial(svm.everything, self.trainer), add)
+                return Round(functools.partial(svm.everything, self.trainer), concatenate)
             case "lend":
                 return Round(functools.partial(svm.lend, self.trainer), add)
             case "train":
@@ -71,9 +73,7 @@ class Cascade:
     def tell(self, result: Any) -> None:
         match self.stage:
             case "gather":
-                self._solve(join(result.rows), None)
-                self._record()
-                self.stage = "done"
+                self._solve_all(join(result), None)
             case "lend":
                 self.pool, self.stage = result.rows, "train"
             case "train":
@@ -81,39 +81,58 @@ class Cascade:
             case "check":
                 self._checked(*result or (None, None))
 
+    def continued(self, trainer: Trainer) -> "Cascade":
+        """A cascade for fewer rows or other bounds, which starts from this finished one."""
+        assert self.pool is not None and self.machines is not None
+        other = Cascade(trainer, "cascade", self.max_rounds, "check")
+        solve = other._solve_all if self.has_every_row else other._solve
+        solve(self.pool, self.machines.beta)
+        return other
+
+    @property
+    def support(self) -> tuple[Block, np.ndarray]:
+        """The support vectors and their multipliers: by class if there are classes, then by
+        position."""
+        assert self.pool is not None and self.machines is not None
+        chosen = np.flatnonzero(self.machines.is_support)
+        classes = self.pool.y[chosen] * (len(self.trainer.C) > 1)
+        chosen = chosen[np.lexsort((self.pool.position[chosen], classes))]
+        return self.pool[chosen], self.machines.beta[chosen]
+
+    def _solve_all(self, rows: Block, start: np.ndarray | None) -> None:
+        self._solve(rows, start)
+        self._record()
+        self.stage, self.has_every_row = "done", True
+
     def _gathered(self, union: Union) -> None:
-        rows, alpha = join(union.rows), np.concatenate(union.alphas)
+        rows, beta = join(union.rows), np.concatenate(union.betas)
         if self.scheme == "harp":
             is_stable = self.pool is not None and np.array_equal(rows.position, self.pool.position)
             self.history.append({"support_vectors": len(rows), "rows": len(rows), "gap": None})
             self.pool = rows
             if not is_stable and len(self.history) < self.max_rounds:
                 return
-        self._solve(rows, alpha)
+        self._solve(rows, beta)
         self.stage = "check"
 
     def _solve(self, rows: Block, start: np.ndarray | None) -> None:
         log.info("solving for %s rows", f"{len(rows):,}")
-        self.pool, self.machines = rows, self.trainer.train(rows, start)
+        self.pool, self.machines = (
+            rows,
+            self.trainer.train(products.space(self.trainer.kernel, rows.X), rows, start),
+        )
         self.solves += 1
 
     def _check(self) -> svm.Check:
         assert self.pool is not None and self.machines is not None
-        machines, is_support = self.machines, self.machines.is_support
+        machines = self.machines
         with np.errstate(invalid="ignore"):
             middle = (machines.highest + machines.lowest) / 2
         # If the driver lacks one class of a pair, any row of that class is news.
         level = np.where(np.isfinite(middle), middle, np.nan_to_num(machines.bias))
         limit = max(FEWEST_VIOLATORS, len(self.pool)) // min(len(self.trainer.C), 8)
         limit *= self.scheme != "harp"
-        return svm.Check(
-            self.trainer,
-            self.pool[is_support],
-            machines.alpha[is_support],
-            level,
-            self.pool.position,
-            limit,
-        )
+        return svm.Check(self.trainer, *self.support, level, self.pool.position, limit)
 
     def _checked(self, outside: Extremes | None, violators: Lowest | None) -> None:
         assert self.pool is not None and self.machines is not None
@@ -138,7 +157,7 @@ class Cascade:
         ):
             self.stage = "done"
         else:
-            start = np.pad(own.alpha, ((0, len(violators.rows)), (0, 0)))
+            start = np.pad(own.beta, ((0, len(violators.rows)), (0, 0)))
             self._solve(join([self.pool, violators.rows]), start)
 
     def _record(self) -> None:

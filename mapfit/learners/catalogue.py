@@ -1,8 +1,10 @@
 """The estimators by name, and saving and loading them."""
 
+import functools
 import importlib
 import warnings
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from mapfit import store
 from mapfit.core.errors import FitWarning, InputError
@@ -10,39 +12,79 @@ from mapfit.core.files import PathLike
 
 if TYPE_CHECKING:
     from mapfit.learners.base import Estimator
+    from mapfit.models.model import Model
 
 LEARNERS = {
     "linear": "LinearRegression",
     "ridge": "Ridge",
+    "lasso": "Lasso",
+    "elastic-net": "ElasticNet",
+    "poisson": "PoissonRegressor",
+    "gamma": "GammaRegressor",
+    "tweedie": "TweedieRegressor",
     "logistic": "LogisticRegression",
+    "linear-svc": "LinearSVC",
     "svc": "CascadeSVC",
+    "svr": "CascadeSVR",
+    "gaussian-nb": "GaussianNB",
+    "multinomial-nb": "MultinomialNB",
+    "mlp": "MLPClassifier",
+    "mlp-regressor": "MLPRegressor",
+    "kmeans": "KMeans",
+    "pca": "PCA",
 }
 """The command line's names for the estimators."""
+STEPS = {
+    "standard": "StandardScaler",
+    "minmax": "MinMaxScaler",
+    "maxabs": "MaxAbsScaler",
+    "bins": "KBinsDiscretizer",
+    "binarise": "Binarizer",
+    "pca": "PCA",
+}
 
 
 def estimator_class(name: str) -> "type[Estimator]":
-    if name not in LEARNERS.values():
+    if name not in {*LEARNERS.values(), *STEPS.values()}:
         raise InputError(f"there is no learner {name!r} in this version of mapfit")
     found: type[Estimator] = getattr(importlib.import_module("mapfit"), name)
     return found
 
 
-def save(estimator: "Estimator", location: PathLike) -> str:
-    """Publish a fitted estimator as the next version of a model, and return its name, NAME@N."""
-    if not hasattr(estimator, "model_"):
-        raise InputError(
-            f"only a fitted mapfit estimator can be saved, and this {type(estimator).__name__} is"
-            " not one"
-        )
-    version, objection = store.Shelf(location).publish(estimator.model_)
+def model_of(estimator: Any) -> "Model":
+    """The model of a fitted estimator. That of a pipeline has the earlier steps in its encoding."""
+    *steps, last = (
+        [step for _, step in estimator.steps if step not in (None, "passthrough")]
+        if hasattr(estimator, "steps")
+        else [estimator]
+    )
+    for one in (*steps, last):
+        if not hasattr(one, "model_") or (one is not last and one.model_.task != "transform"):
+            raise InputError(
+                "only fitted mapfit estimators, alone or after mapfit's steps, can be saved, and"
+                f" this {type(one).__name__} is not one"
+            )
+    model: Model = last.model_
+    if not steps:
+        return model
+    encodings = [*(step.model_.as_encoding for step in steps), model.encoding]
+    first = {key: steps[0].model_.training[key] for key in ("imputed", "scale")}
+    return replace(
+        model,
+        encoding=functools.reduce(lambda a, b: a.before(b), encodings),
+        training=model.training | first,
+    )
+
+
+def save(estimator: Any, location: PathLike) -> str:
+    """Publish a fitted estimator or pipeline as a model's next version. Returns its name,
+    NAME@N."""
+    version, objection = store.Shelf(location).publish(model_of(estimator))
     if objection:
         warnings.warn(f"{version} is stored but not live: {objection}", FitWarning, stacklevel=2)
     elif not version.runs_on_phones:
-        warnings.warn(
-            f"{version} has no ONNX graph: {version.manifest['onnx']['error']}",
-            FitWarning,
-            stacklevel=2,
-        )
+        message = f"{version} has no ONNX graph: {version.manifest['onnx']['error']}"
+        warnings.warn(message, FitWarning, stacklevel=2)
     return str(version)
 
 

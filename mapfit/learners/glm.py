@@ -1,38 +1,43 @@
 """The driver that all generalised linear models share.
 
-    minimise  sum_i weight_i * loss(x_i' W + b, y_i) + penalty * |W|^2 / 2
+    minimise  sum_i weight_i * loss(x_i' W + b, y_i) + l2 * |W|^2 / 2 + l1 * |W|_1
 
 Loss, gradient and curvature are sums over rows (Chu et al., 2006). A round sends the coefficients,
 and gets back those sums. The result is the single-machine optimum however the rows are split.
 """
 
 import functools
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mapfit.core.errors import InputError
+from mapfit.core.folds import Fold
 from mapfit.core.rounds import Round
-from mapfit.learners.base import Fitted
+from mapfit.learners.base import Estimator, Fitted
 from mapfit.learners.job import Job
+from mapfit.learners.parameters import Rule, estimator, one_of
+from mapfit.learners.profile import Totals
 from mapfit.mappers import glm
-from mapfit.models.model import Model
 from mapfit.models.predictors import Linear
 from mapfit.reducers import add
+from mapfit.solvers import inference
 from mapfit.solvers.descent import METHODS, Descent
 from mapfit.solvers.glm.fit import Fit, Objective
 from mapfit.solvers.glm.frame import Frame
-from mapfit.solvers.glm.losses import Loss, Squared
+from mapfit.solvers.glm.losses import Logistic, Loss, Softmax, Squared, Tweedie
 from mapfit.solvers.glm.sums import Curvature, Query
 from mapfit.solvers.preconditioners import Cholesky, Diagonal
+from mapfit.solvers.proximal import Proximal
 
-SOLVERS = ("auto", *METHODS)
+SOLVERS: tuple[str, ...] = ("auto", *METHODS)
 NEWTON_SIZE = 600
 """`auto` takes Newton's method up to this many coefficients, and further while rows are sparse."""
 MOST_SQUARED = 8_000
+MOST_INFERRED = 1_000
 GRAM_WORK = 3e11
-"""L-BFGS is preconditioned with a full Gram matrix if factoring takes fewer operations than
-this."""
+"""L-BFGS is preconditioned with a full Gram matrix if factoring that takes fewer operations."""
 SAMPLE_PER_COEFFICIENT = 2_000
 START_PER_COEFFICIENT = 400
 
@@ -45,61 +50,148 @@ TROUBLE = {
 }
 
 
+@dataclass(frozen=True)
+class Problem:
+    loss: Loss
+    penalty: float
+    l1_ratio: float
+    unit: float
+    """What turns the objective above into the one that scikit-learn states."""
+    intercept: np.ndarray | float = 0.0
+    """Where the intercept starts."""
+    class_weight: np.ndarray | None = None
+    intercept_feature: float | None = None
+    """If given, the intercept is penalised as the weight of a feature of this value."""
+
+
+@estimator
+class Glm(Estimator):
+    """`solver` is "auto", "newton", "lbfgs", "cg" (conjugate gradient) or "gd" (batch gradient
+    descent). A fit has converged when the next step promises less than tol^2 / 2 of the
+    objective."""
+
+    _rules: ClassVar[dict[str, Rule]] = {"solver": one_of(*SOLVERS)}
+    _: KW_ONLY
+    fit_intercept: bool = True
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int = 5_000
+
+    def _problems(self, job: Job, totals: Totals) -> list[Problem]:
+        """One problem, or one for each class, over training rows with these totals."""
+        raise NotImplementedError
+
+    def _fit(self, job: Job) -> Fitted:
+        problems = self._problems(job, job.profile.totals)
+        fits = [self._prepare(job, problem, job.profile.totals) for problem in problems]
+        if len(fits) == 1:
+            _start_from_shards(job, fits[0])
+        fits = job.drive(fits, plan)
+        fitted = self._fitted(problems, fits)
+        is_inferred = problems[0].penalty == 0 and fits[0].descent.point.size <= MOST_INFERRED
+        if is_inferred and not fitted.trouble:
+            fitted = replace(fitted, predictor=_with_errors(job, fits[0]))
+        return fitted
+
+    def _prepare(
+        self, job: Job, problem: Problem, totals: Totals, without: Fold | None = None
+    ) -> Fit:
+        features, rows, loss = job.profile.features, job.profile.rows, problem.loss
+        l1, l2 = problem.penalty * problem.l1_ratio, problem.penalty * (1 - problem.l1_ratio)
+        factors = problem.class_weight
+        weight = totals.weight if factors is None else float(totals.classes @ factors)
+        is_centred = self.fit_intercept and not problem.intercept_feature
+        variance = features.variance + (0 if is_centred else features.mean**2)
+        # Counting the penalty as variance leaves every coefficient with about the same curvature.
+        scale = np.sqrt(np.where(variance > 0, variance + 4 * l2 / weight, 1.0))
+        frame = Frame(features.mean * is_centred, scale, features.nonzero == rows)
+        is_squared = isinstance(loss, Squared)
+        reach = np.append((features.high - features.low) / scale, 1.0) * (not is_squared)
+        is_free = np.append(variance > 0, self.fit_intercept)
+        feature = problem.intercept_feature or np.inf
+        objective = Objective(loss, l2, frame, is_free, reach, factors, without, l2 / feature**2)
+
+        start = np.zeros((len(scale) + 1, loss.outputs))
+        start[-1] = problem.intercept if self.fit_intercept else 0.0
+        method, curvature = _method(job, self.solver, loss.outputs, l1 > 0)
+        descent = (Proximal if l1 else Descent)(method, self.tol, self.max_iter, start)
+        if isinstance(descent, Proximal):
+            descent.l1 = l1 / np.append(scale, feature)[:, None] * np.ones(loss.outputs)
+        # Going through the remembered steps should not cost more than going through the rows.
+        descent.memory = int(
+            np.clip(job.profile.size / (24 * len(start)), 5, min(30, 5 + 2**25 // start.size))
+        )
+        if job.profile.size < 1 << 20:
+            descent.memory = max(descent.memory, min(30, 2**18 // start.size))
+        is_sampled = method == "newton" and not job.encoding.is_sparse and not is_squared
+        stride = max(1, rows // (SAMPLE_PER_COEFFICIENT * start.size)) if is_sampled else 1
+        fit = Fit(objective, descent, curvature, stride, wants_curvature=method != "gd")
+        if (target := job.profile.target) is not None:
+            power = getattr(loss, "power", 0)
+            spread = float(target.variance[0] + 1e-12 * target.mean[0] ** 2)
+            descent.floor = 1e-12 * weight * spread / (abs(totals.mean) or 1.0) ** power
+        elif problem.penalty == 0:
+            fit.separable_below = 1e-3 * weight / rows
+        if method == "gd":
+            descent.preconditioner = Diagonal(np.full((1, 1), weight / 4))
+        return fit
+
+    def _fitted(self, problems: list[Problem], fits: list[Fit]) -> Fitted:
+        coef, longest = (
+            np.hstack([fit.coef for fit in fits]),
+            max(len(fit.descent.history) for fit in fits),
+        )
+        if isinstance(problems[0].loss, Softmax):
+            coef[-1] -= coef[-1].mean()
+        histories = [
+            np.pad(fit.descent.history, (0, longest - len(fit.descent.history)), "edge")
+            for fit in fits
+        ]
+        history = (problems[0].unit * np.sum(histories, axis=0)).tolist()
+        details = {"solver": fits[0].descent.method, "iterations": longest, "history": history}
+        trouble = next(
+            (TROUBLE[fit.descent.status] for fit in fits if fit.descent.status in TROUBLE), None
+        )
+        return Fitted(
+            Linear(coef[:-1], coef[-1], _link(problems[0].loss)), history[-1], trouble, details
+        )
+
+    @property
+    def _linear(self) -> Linear:
+        assert isinstance(self._model.predictor, Linear)
+        return self._model.predictor
+
+    def _shaped(self, array: np.ndarray) -> Any:
+        """Outputs first for a classifier, and left out for a regressor."""
+        return array.T if self._task == "classify" else array.T[0]
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._shaped(self._linear.coef)
+
+    @property
+    def intercept_(self) -> Any:
+        return self._shaped(self._linear.intercept)
+
+    @property
+    def standard_errors_(self) -> np.ndarray:
+        """Shaped as `coef_`, with one more entry at the end for the intercept."""
+        if self._linear.errors is None:
+            raise AttributeError(
+                f"only a converged, unpenalised fit of up to {MOST_INFERRED:,} coefficients has"
+                " standard errors"
+            )
+        return self._shaped(self._linear.errors)
+
+    @property
+    def p_values_(self) -> np.ndarray:
+        """Two-sided, shaped as `standard_errors_`."""
+        shape = self.standard_errors_.shape
+        return np.asarray(self._linear.p_values).T.reshape(shape)
+
+
 def plan(queries: list[Query]) -> Round[Any]:
     return Round(functools.partial(glm.sums, queries), add)
-
-
-def solve(
-    job: Job,
-    loss: Loss,
-    penalty: float,
-    intercept: np.ndarray | None,
-    solver: str,
-    tol: float,
-    max_iter: int,
-    class_weight: np.ndarray | None = None,
-) -> Fit:
-    """`intercept` is where the intercept starts, or None for a model without one."""
-    profile, has_intercept = job.profile, intercept is not None
-    weight = profile.weight if class_weight is None else float(profile.class_weights @ class_weight)
-    variance = profile.variance if has_intercept else profile.variance + profile.mean**2
-    # Counting the penalty as variance leaves every coefficient with about the same curvature.
-    scale = np.sqrt(np.where(variance > 0, variance + 4 * penalty / weight, 1.0))
-    frame = Frame(profile.mean * has_intercept, scale, profile.nonzero == profile.rows)
-    reach = np.append(profile.span / scale, 1.0) * (not isinstance(loss, Squared))
-    objective = Objective(
-        loss, penalty, frame, np.append(variance > 0, has_intercept), reach, class_weight
-    )
-
-    start = np.zeros((len(scale) + 1, loss.outputs))
-    start[-1] = 0.0 if intercept is None else intercept
-    method, curvature = _method(job, solver, loss.outputs)
-    is_sampled = method == "newton" and not job.encoding.is_sparse and not isinstance(loss, Squared)
-    stride = max(1, profile.rows // (SAMPLE_PER_COEFFICIENT * start.size)) if is_sampled else 1
-    fit = Fit(objective, Descent(method, tol, max_iter, start), curvature, stride)
-    fit.wants_curvature = method != "gd"
-    if isinstance(loss, Squared):
-        fit.descent.floor = 1e-12 * weight * (profile.target_variance + 1e-12 * profile.guess**2)
-    elif penalty == 0:
-        fit.separable_below = 1e-3 * weight / profile.rows
-    if method == "gd":
-        fit.descent.preconditioner = Diagonal(np.full((1, 1), weight / 4))
-    if method == "newton" and not isinstance(loss, Squared):
-        _start_from_shards(job, fit, weight)
-    return job.drive([fit], plan)[0]
-
-
-def fitted(fit: Fit, objective_unit: float) -> Fitted:
-    """`objective_unit` converts the objective above to the one that scikit-learn states."""
-    coef, descent = fit.coef, fit.descent
-    history = [objective_unit * value for value in descent.history]
-    details = {"solver": descent.method, "iterations": len(history), "history": history}
-    return Fitted(Linear(coef[:-1], coef[-1]), history[-1], TROUBLE.get(descent.status), details)
-
-
-def linear(model: Model) -> Linear:
-    assert isinstance(model.predictor, Linear)
-    return model.predictor
 
 
 def check_size(solver: str, size: int) -> None:
@@ -110,31 +202,64 @@ def check_size(solver: str, size: int) -> None:
         )
 
 
-def _method(job: Job, solver: str, outputs: int) -> tuple[str, Curvature]:
-    width = job.encoding.width + 1
-    size, stored = width * outputs, job.profile.nonzero.sum() / job.profile.rows
+def inferred(found: inference.Inference, link: str, pearson: float | None, rows: int) -> Linear:
+    """Unless `pearson` is None, the dispersion is estimated from that sum of squares."""
+    coef, freedom = found.coef, np.inf if pearson is None else float(rows - found.rank)
+    errors = found.errors * (1.0 if pearson is None else np.sqrt(pearson / max(freedom, 1)))
+    return Linear(coef[:-1], coef[-1], link, errors if freedom > 0 else None, freedom)
+
+
+def _link(loss: Loss) -> str:
+    return {Logistic: "logit", Softmax: "logit", Tweedie: "log"}.get(type(loss), "identity")
+
+
+def _with_errors(job: Job, fit: Fit) -> Linear:
+    goal = fit.objective
+    query = Query(goal.loss, fit.coef, goal.class_weight, None, "expected", goal.frame)
+    (sums,) = job.run(functools.partial(glm.sums, [query]), name="standard errors")
+    root = inference.root_of(goal.hessian(sums["grams"]))
+    found = inference.infer(root, goal.frame, goal.is_free, fit.coef, 1e-7)
+    is_dispersed = job.encoding.classes is None and goal.loss != Tweedie(1)
+    return inferred(
+        found, _link(goal.loss), float(sums["pearson"]) if is_dispersed else None, int(sums["rows"])
+    )
+
+
+def _method(job: Job, solver: str, outputs: int, has_l1: bool) -> tuple[str, Curvature]:
+    width, rows = job.encoding.width + 1, job.profile.rows
+    size, stored = width * outputs, job.profile.features.nonzero.sum() / rows
     if solver == "auto":
-        is_cheap = job.encoding.is_sparse and stored * outputs < 60 and size <= 2_500
+        is_cheap = (
+            job.encoding.is_sparse
+            and stored * outputs < 60
+            and size <= 2_500
+            and size**3 < 3_000 * rows * stored
+        )
         solver = "newton" if size <= NEWTON_SIZE or is_cheap else "lbfgs"
+    if has_l1 and solver in ("cg", "gd"):
+        raise InputError(f"solver={solver!r} takes no L1 penalty: use newton or lbfgs")
     if solver == "newton":
         check_size(solver, size)
         return solver, "full"
     is_affordable = (
-        outputs * width**3 < GRAM_WORK and outputs * width**2 < 1 << 25 and width < job.profile.rows
+        outputs * width**3 < min(GRAM_WORK, 3_000 * job.profile.size)
+        and outputs * width**2 < 1 << 25
     )
-    return solver, "kronecker" if is_affordable else "diagonal"
+    return solver, "kronecker" if is_affordable and width < rows and not has_l1 else "diagonal"
 
 
-def _start_from_shards(job: Job, fit: Fit, weight: float) -> None:
+def _start_from_shards(job: Job, fit: Fit) -> None:
     """Start at the average of the shards' own solutions, which saves about half of the rounds."""
-    size, rows = fit.descent.point.size, job.profile.rows
+    size, rows, loss = fit.descent.point.size, job.profile.rows, fit.objective.loss
     per_shard = max(
         START_PER_COEFFICIENT * size // len(job.shards), 2 * glm.ROWS_PER_COEFFICIENT * size, 2_000
     )
-    if rows < per_shard * len(job.shards) / 2 or not job.profile.is_mixed:
+    is_worthwhile = fit.descent.method == "newton" and rows >= per_shard * len(job.shards) / 2
+    if isinstance(loss, Squared) or not (is_worthwhile and job.profile.is_mixed):
         return
     stride = max(1, rows // (per_shard * len(job.shards)))
-    mapper = functools.partial(glm.local_solution, fit, stride, job.profile.weight)
+    mapper = functools.partial(glm.local_solution, fit, stride, job.profile.totals.weight)
     if total := job.run(mapper, name="solving each shard"):
-        fit.retreat = fit.descent.point, weight * np.log(len(job.profile.class_weights))
-        fit.descent.point = Cholesky.of(total[0]).solve(total[1])
+        hessian, pull, cold = total
+        fit.retreat = fit.descent.point, cold
+        fit.descent.point = Cholesky.of(hessian).solve(pull)

@@ -8,9 +8,11 @@ import pyarrow as pa
 from scipy import sparse
 
 from mapfit.core.errors import InputError
-from mapfit.data.dataset import Dataset, Task
+from mapfit.data.columns import Task
+from mapfit.data.dataset import Dataset
 from mapfit.data.rows import Coded
 from mapfit.data.sources import MemorySource
+from mapfit.data.table import as_table
 from mapfit.engines import Session
 from mapfit.engines.spark import write_parquet
 
@@ -55,15 +57,7 @@ def checked_features(X: Any, finite: bool = True) -> Any:
     """An Arrow table if the columns have names, or else a float array or CSR matrix."""
     from sklearn.utils import check_array
 
-    names = getattr(X, "column_names", None) or getattr(X, "columns", None)
-    if names is not None and len(names) and all(isinstance(name, str) for name in names):
-        try:
-            is_pandas = hasattr(X, "iloc")
-            table = pa.Table.from_pandas(X, preserve_index=False) if is_pandas else pa.table(X)
-        except (pa.ArrowException, ValueError) as error:
-            raise InputError(f"X cannot be read as a table: {error}") from error
-        if not table.num_rows:
-            raise InputError("X has no rows")
+    if (table := as_table(X)) is not None:
         return table
     X = check_array(
         X,
@@ -85,8 +79,8 @@ def _label(y: Any, task: Task | None, rows: int) -> tuple[Any, np.ndarray | None
     from sklearn.utils import assert_all_finite, column_or_1d
     from sklearn.utils.multiclass import check_classification_targets
 
-    if y is None:
-        if task:
+    if y is None or task == "unsupervised":
+        if task in ("classify", "regress"):
             raise InputError("this estimator requires y to be passed, but the target y is None")
         return None, None
     y = column_or_1d(y, warn=True)

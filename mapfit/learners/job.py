@@ -1,22 +1,28 @@
 """A job: surveyed and encoded shards on an engine, and the one loop that drives every solver."""
 
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
+
 from mapfit.core import plain
-from mapfit.core.errors import InputError
+from mapfit.core.block import Block, join
+from mapfit.core.errors import InputError, quote
 from mapfit.core.rounds import Round, Solver, together
-from mapfit.data.dataset import Dataset, Task
+from mapfit.data.columns import Columns, Task
+from mapfit.data.dataset import Dataset
+from mapfit.data.rows import Schema
 from mapfit.data.shard import Shard
 from mapfit.engines import EngineLike, Session, session
 from mapfit.learners import checkpoint, inputs, sharding
-from mapfit.learners.profile import profile
-from mapfit.mappers.survey import survey
-from mapfit.reducers import add
+from mapfit.learners.profile import Features, profile
+from mapfit.mappers import survey
+from mapfit.reducers import add, concatenate
 
 P = TypeVar("P")
 S = TypeVar("S", bound=Solver)
@@ -39,26 +45,24 @@ class Job:
             raise InputError(f"the number of shards must be at least 1, not {n_shards}")
         self.session, self._data = session, data
         self._first_round = len(session.rounds)
-        sources = data.open()
-        schema = data.schema(sources, task)
-        shards = sharding.make_shards(session, sources, schema, n_shards, data.holdout)
-        found = session.run(Round(survey, add), shards, "surveying the data")
+        columns = Columns(data)
+        schema = columns.for_training(task)
+        shards = sharding.make_shards(session, columns, schema, n_shards)
+        mapper = functools.partial(survey.survey, data.text_mode != "hashing")
+        found = session.run(Round(mapper, add), shards, "surveying the data")
         assert found is not None
         if not data.holdout:
             shards = sharding.positioned(shards, (found.rows[shard.index] for shard in shards))
 
         self.scale = data.scale or (table_scale if schema.is_named and not data.memory else "none")
-        name = ", ".join(data.locations) or "X"
-        self.profile = profile(found, schema, name, self.scale, data.declared(sources))
+        if data.through:
+            schema, self.scale = Schema(label=schema.label, weight=schema.weight), "none"
+        self.profile = profile(found, schema, columns, self.scale)
         self.encoding = encoding = self.profile.encoding
         is_verbatim = (
-            not (
-                data.holdout
-                or self.profile.unlabelled
-                or self.profile.imputed
-                or encoding.categories
-            )
-            and encoding.scale is None
+            not (data.holdout or data.through or self.profile.unlabelled or self.profile.imputed)
+            and not (encoding.categories or encoding.vocabularies)
+            and encoding.scaling.scale is None
             and encoding.index_base is None
             and encoding.is_sparse == bool(found.sparse_chunks)
         )
@@ -69,7 +73,21 @@ class Job:
             )
             for shard in shards
         ]
-        self._identity = "" if data.memory else repr(sources)
+        self._identity = "" if data.memory else repr(columns.sources)
+        if encoding.vocabularies:
+            measured = Features.of(self.run(survey.moments, name="measuring the words"))
+            self.profile = dataclasses.replace(self.profile, features=measured)
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self._data.memory is not None
+
+    def sample(self, rows: int, seed: int = 0) -> Block:
+        """About this many random rows, or all if there are no more. They ignore how rows are
+        split."""
+        mapper = functools.partial(survey.sample, rows / self.profile.rows, seed)
+        blocks = self.run(mapper, concatenate, "sampling")
+        return join(blocks)
 
     @property
     def is_weighted(self) -> bool:
@@ -124,7 +142,14 @@ class Job:
         data = self._data
         try:
             start = plain.dumps(
-                [solvers, self.encoding, self._identity, repr(data.holdout), len(self.shards)]
+                [
+                    solvers,
+                    self.encoding,
+                    data.through,
+                    self._identity,
+                    repr(data.holdout),
+                    len(self.shards),
+                ]
             )
         except TypeError:
             return None
@@ -152,4 +177,9 @@ def job(
         prepared = Job(live, data, task, n_shards, table_scale)
         if classes is not None:  # The shards know an array's classes by number alone.
             prepared.encoding = dataclasses.replace(prepared.encoding, classes=classes)
+        if task == "classify" and len(found := np.asarray(prepared.encoding.classes)) < 2:
+            raise InputError(
+                "a classifier needs at least 2 classes, but there is only one class,"
+                f" {quote(found[0])}"
+            )
         yield prepared

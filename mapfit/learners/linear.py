@@ -1,126 +1,122 @@
 """Least squares.
 
-    minimise  sum_i weight_i * (y_i - x_i' w - b)^2 + alpha * |w|^2
+    Ridge       minimise  sum_i weight_i * (y_i - x_i' w - b)^2 + alpha * |w|^2
+    ElasticNet  minimise  weighted mean of (y_i - x_i' w - b)^2 / 2
+                          + alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2)
 
-Dense data of moderate width takes one round, which sends the column means and merges the shards'
-triangular factors (TSQR: Demmel, Grigori, Hoemmen and Langou, 2012). Wider data goes through the
-GLM driver. Either way the result is exact, however the rows are split.
+Without L1, dense data of moderate width takes one round, which sends the column means and merges
+the shards' triangular factors (TSQR: Demmel, Grigori, Hoemmen and Langou, 2012). The rest goes
+through the GLM driver. Either way the result is exact, however the rows are split.
 """
 
 import functools
+from dataclasses import KW_ONLY
+from typing import ClassVar
 
 import numpy as np
 
-from mapfit.engines import EngineLike
 from mapfit.learners import glm
 from mapfit.learners.base import Fitted, Regressor
 from mapfit.learners.job import Job
+from mapfit.learners.parameters import Rule, estimator, one_of
+from mapfit.learners.profile import Totals
 from mapfit.mappers.glm import factor
 from mapfit.models.predictors import Linear
-from mapfit.solvers import least_squares
+from mapfit.solvers import inference, least_squares
+from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Squared
 
 QR_WIDTH = 1_000
-QR_SPARSE_WORK = 2e9
+QR_SPARSE_WORK = 1e8
 """Sparse rows are made dense for QR, tile by tile, while rows * width^2 is below this."""
 
 
-class _LeastSquares(Regressor):
-    alpha: float
-    fit_intercept: bool
-    solver: str
-    tol: float
-    max_iter: int
+@estimator
+class LinearRegression(Regressor, glm.Glm):
+    """Ordinary least squares. Where columns are redundant, it gives the shortest solution.
 
-    def check_parameters(self) -> None:
-        super().check_parameters()
-        self._require_number("alpha", least=0)
-        self._require_choice("fit_intercept", (True, False))
-        self._require_choice("solver", (*glm.SOLVERS, "qr"))
-        self._require_number("tol", above=0)
-        self._require_number("max_iter", least=1, whole=True)
+    `solver` may also be "qr", which needs no `tol`.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {"solver": one_of(*glm.SOLVERS, "qr")}
+    _: KW_ONLY
+    tol: float = 1e-7
+
+    @property
+    def _penalty(self) -> float:
+        return 0.0
+
+    def _problems(self, job: Job, totals: Totals) -> list[glm.Problem]:
+        return [glm.Problem(Squared(), self._penalty, 0.0, 2.0, totals.mean)]
+
+    def _takes_factors(self, job: Job) -> bool:
+        width = job.encoding.width
+        # Normal equations cannot tell a nearly redundant column from a redundant one.
+        work = QR_SPARSE_WORK * (1 if self._penalty else 100)
+        is_cheap = not job.encoding.is_sparse or job.profile.rows * width**2 < work
+        return self.solver == "qr" or (self.solver == "auto" and width <= QR_WIDTH and is_cheap)
 
     def _fit(self, job: Job) -> Fitted:
-        profile, width = job.profile, job.encoding.width
-        is_cheap = not job.encoding.is_sparse or profile.rows * width**2 < QR_SPARSE_WORK
-        if self.solver == "qr" or (self.solver == "auto" and width <= QR_WIDTH and is_cheap):
-            return self._fit_factors(job)
-        intercept = np.array([profile.guess]) if self.fit_intercept else None
-        fit = glm.solve(job, Squared(), self.alpha, intercept, self.solver, self.tol, self.max_iter)
-        return glm.fitted(fit, objective_unit=2.0)
-
-    def _fit_factors(self, job: Job) -> Fitted:
+        if not self._takes_factors(job):
+            return super()._fit(job)
         glm.check_size("qr", job.encoding.width)
-        centre, mean = job.profile.mean * self.fit_intercept, job.profile.guess * self.fit_intercept
+        centre, mean = self._origin(job)
         merged = job.run(
             functools.partial(factor, centre, mean), least_squares.merge_factors, "factoring"
         )
-        coef, bias, minimum = least_squares.solve(merged, self.alpha, self.fit_intercept)
-        intercept = np.array([bias + mean - centre @ coef])
-        return Fitted(
-            Linear(coef[:, None], intercept), minimum, details={"solver": "qr", "iterations": 1}
+        return self._from_factor(job, merged)
+
+    def _origin(self, job: Job) -> tuple[np.ndarray, float]:
+        return (
+            job.profile.features.mean * self.fit_intercept,
+            job.profile.totals.mean * self.fit_intercept,
         )
 
-    @property
-    def coef_(self) -> np.ndarray:
-        return glm.linear(self._model).coef[:, 0]
+    def _from_factor(self, job: Job, merged: np.ndarray) -> Fitted:
+        (centre, mean), width = self._origin(job), job.encoding.width
+        coef, bias, minimum = least_squares.solve(merged, self._penalty, self.fit_intercept)
+        linear = Linear(coef[:, None], np.array([bias + mean - centre @ coef]))
+        if not self._penalty and width < glm.MOST_INFERRED:
+            features, frame = (
+                job.profile.features,
+                Frame(centre, np.ones(width), np.ones(width, bool)),
+            )
+            is_free = np.append(
+                features.variance + (features.mean - centre) ** 2 > 0, self.fit_intercept
+            )
+            whole, root = (
+                np.vstack([linear.coef, linear.intercept]),
+                np.roll(merged[:, :-1], -1, axis=1),
+            )
+            found = inference.infer(root, frame, is_free, whole, 1e-14 * max(width, 10))
+            found = inference.Inference(whole, found.errors, found.rank)
+            linear = glm.inferred(found, "identity", minimum, job.profile.totals.rows)
+        return Fitted(linear, minimum, details={"solver": "qr", "iterations": 1})
+
+
+@estimator
+class Ridge(LinearRegression):
+    alpha: float = 1.0
 
     @property
-    def intercept_(self) -> float:
-        return float(glm.linear(self._model).intercept[0])
-
-    @property
-    def n_iter_(self) -> int:
-        return int(self._model.training["iterations"])
+    def _penalty(self) -> float:
+        return self.alpha
 
 
-class LinearRegression(_LeastSquares):
-    """Ordinary least squares. Where columns are redundant, QR gives the shortest solution.
+@estimator
+class Lasso(Regressor, glm.Glm):
+    alpha: float = 1.0
 
-    `solver` is "auto", "qr", "newton", "lbfgs", "cg" or "gd". The last four stop at `tol` or
-    `max_iter`, as `LogisticRegression` does.
-    """
-
-    alpha = 0.0
-
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-7,
-        max_iter: int = 5_000,
-        engine: EngineLike = None,
-        n_shards: int | None = None,
-    ) -> None:
-        self.fit_intercept, self.solver, self.tol, self.max_iter = (
-            fit_intercept,
-            solver,
-            tol,
-            max_iter,
-        )
-        self.engine, self.n_shards = engine, n_shards
+    def _problems(self, job: Job, totals: Totals) -> list[glm.Problem]:
+        ratio = getattr(self, "l1_ratio", 1.0)
+        return [
+            glm.Problem(
+                Squared(), self.alpha * totals.weight, ratio, 1 / totals.weight, totals.mean
+            )
+        ]
 
 
-class Ridge(_LeastSquares):
-    """Least squares with the penalty `alpha` * |w|^2. The rest is as in `LinearRegression`."""
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-7,
-        max_iter: int = 5_000,
-        engine: EngineLike = None,
-        n_shards: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept, self.solver, self.tol, self.max_iter = (
-            fit_intercept,
-            solver,
-            tol,
-            max_iter,
-        )
-        self.engine, self.n_shards = engine, n_shards
+@estimator
+class ElasticNet(Lasso):
+    _: KW_ONLY
+    l1_ratio: float = 0.5

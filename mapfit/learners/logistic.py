@@ -1,94 +1,105 @@
-"""Logistic regression, binary and softmax.
+"""Linear classifiers.
 
-    minimise  C * sum_i weight_i * -log P(y_i | x_i) + |W|^2 / 2
+    minimise  C * sum_i weight_i * loss_i + l1_ratio * |W|_1 + (1 - l1_ratio) * |W|^2 / 2
 
-See `mapfit.learners.glm` for its rounds. The result is exact, however the rows are split.
+The loss is -log P(y_i | x_i) for `LogisticRegression`, and the squared hinge for `LinearSVC`. See
+`mapfit.learners.glm` for their rounds. The result is exact, however the rows are split.
 """
 
 import math
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
 
 import numpy as np
 
-from mapfit.engines import EngineLike
+from mapfit.core.errors import InputError
 from mapfit.learners import glm
-from mapfit.learners.base import Classifier, Fitted
+from mapfit.learners.base import Probabilistic, WeightedClassifier
 from mapfit.learners.job import Job
-from mapfit.solvers.glm.losses import Logistic, Softmax
+from mapfit.learners.parameters import NONE, POSITIVE, Rule, estimator, number, one_of
+from mapfit.learners.profile import Totals
+from mapfit.solvers.glm.losses import Logistic, Softmax, SquaredHinge
 
 ABSENT = -45.0
 """The score of a class that has no weight. Its probability is below rounding error."""
 
 
-class LogisticRegression(Classifier):
-    """`C=inf` means no penalty, and `objective_` is then the loss alone.
-
-    `solver` is "auto", "newton", "lbfgs", "cg" (conjugate gradient) or "gd" (batch gradient
-    descent). A fit has converged when the next step promises less than tol^2 / 2 of the objective.
-    """
-
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        solver: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int = 5_000,
-        engine: EngineLike = None,
-        n_shards: int | None = None,
-    ) -> None:
-        self.C, self.fit_intercept, self.class_weight = C, fit_intercept, class_weight
-        self.solver, self.tol, self.max_iter = solver, tol, max_iter
-        self.engine, self.n_shards = engine, n_shards
-
-    def check_parameters(self) -> None:
-        super().check_parameters()
-        self._require_number("C", above=0, finite=False)
-        self._require_choice("fit_intercept", (True, False))
-        self._require_choice("solver", glm.SOLVERS)
-        self._require_number("tol", above=0)
-        self._require_number("max_iter", least=1, whole=True)
-
-    def _fit(self, job: Job) -> Fitted:
-        factors = self._class_factors(job)
-        shares = job.profile.class_weights * factors
-        # Even odds have the greatest curvature, so the first steps from there do not overshoot.
-        logs = np.where(shares > 0, 0.0, ABSENT)
-        is_binary = len(shares) == 2
-        intercept = np.diff(logs) if is_binary else logs - logs.mean()
-        fit = glm.solve(
-            job,
-            Logistic() if is_binary else Softmax(len(shares)),
-            1 / self.C,
-            intercept if self.fit_intercept else None,
-            self.solver,
-            self.tol,
-            self.max_iter,
-            None if self.class_weight is None else factors,
-        )
-        return glm.fitted(fit, objective_unit=1.0 if math.isinf(self.C) else float(self.C))
+@estimator
+class _LinearClassifier(WeightedClassifier, glm.Glm):
+    C: float = 1.0
 
     def decision_function(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._model.chances(self._scores(X))
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return np.asarray(np.log(self.predict_proba(X)))
-
     @property
-    def coef_(self) -> np.ndarray:
-        return glm.linear(self._model).coef.T
-
-    @property
-    def intercept_(self) -> np.ndarray:
-        return glm.linear(self._model).intercept
-
-    @property
-    def n_iter_(self) -> np.ndarray:
+    def n_iter_(self) -> Any:
         return np.array([self._model.training["iterations"]])
+
+
+@estimator
+class LogisticRegression(Probabilistic, _LinearClassifier):
+    """Softmax for more than two classes. With `C=inf`, `objective_` is the loss alone."""
+
+    _rules: ClassVar[dict[str, Rule]] = {"C": POSITIVE | one_of(math.inf)}
+    _: KW_ONLY
+    l1_ratio: float = 0.0
+
+    def _problems(self, job: Job, totals: Totals) -> list[glm.Problem]:
+        factors = self._class_factors(job, totals)
+        # Even odds have the greatest curvature, so the first steps from there do not overshoot.
+        logs = np.where(totals.classes * factors > 0, 0.0, ABSENT)
+        loss = Logistic() if len(logs) == 2 else Softmax(len(logs))
+        intercept = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
+        unit, weights = (
+            1.0 if math.isinf(self.C) else self.C,
+            None if self.class_weight is None else factors,
+        )
+        return [glm.Problem(loss, 1 / self.C, self.l1_ratio, unit, intercept, weights)]
+
+
+@estimator
+class LinearSVC(_LinearClassifier):
+    """One class against the rest, all in the same rounds. `l1_ratio`, if given, overrides
+    `penalty`.
+
+    As in LIBLINEAR, the intercept is penalised as the weight of a feature that is always
+    `intercept_scaling`, and with more than two classes a class's weight counts only in its own
+    machine.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        "penalty": one_of("l2", "l1"),
+        "loss": one_of("squared_hinge", "hinge"),
+        "l1_ratio": number(0, most=1) | NONE,
+        "intercept_scaling": POSITIVE,
+    }
+    _: KW_ONLY
+    penalty: str = "l2"
+    loss: str = "squared_hinge"
+    l1_ratio: float | None = None
+    intercept_scaling: float = 1.0
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        if self.loss == "hinge":
+            raise InputError("for the plain hinge loss, use CascadeSVC(kernel='linear')")
+
+    def _problems(self, job: Job, totals: Totals) -> list[glm.Problem]:
+        factors = self._class_factors(job, totals)
+        ratio, count = (
+            float(self.penalty == "l1") if self.l1_ratio is None else self.l1_ratio,
+            len(factors),
+        )
+        weights = (
+            {1: factors} if count == 2 else dict(enumerate(np.where(np.eye(count), factors, 1.0)))
+        )
+        feature = self.intercept_scaling if self.fit_intercept else None
+        return [
+            glm.Problem(SquaredHinge(label), 1 / self.C, ratio, self.C, 0.0, weight, feature)
+            for label, weight in weights.items()
+        ]
+
+    @property
+    def n_iter_(self) -> Any:
+        return self._model.training["iterations"]

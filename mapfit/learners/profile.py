@@ -6,8 +6,12 @@ import numpy as np
 
 from mapfit.core.errors import InputError, quote
 from mapfit.core.limits import MAX_CATEGORIES, MAX_CLASSES
+from mapfit.data.columns import Columns
+from mapfit.data.dataset import Dataset
 from mapfit.data.encoding import Encoding
 from mapfit.data.rows import Label, Schema
+from mapfit.data.steps import Scaling
+from mapfit.data.text import Vocabulary
 from mapfit.data.values import NUMBER_LIKE
 from mapfit.mappers.survey import Survey
 from mapfit.reducers.moments import Moments
@@ -20,34 +24,96 @@ CENTRED_WIDTH = 20_000
 
 
 @dataclass(frozen=True)
+class Features:
+    """Statistics of each encoded feature, without weights."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    nonzero: np.ndarray
+
+    @classmethod
+    def of(cls, moments: Moments) -> "Features":
+        low, high = (np.where(moments.count > 0, end, 0.0) for end in (moments.low, moments.high))
+        return cls(moments.mean, moments.variance, low, high, moments.nonzero)
+
+    def scaling(self, kind: str, is_sparse: bool) -> Scaling:
+        offset, divisor = {
+            "none": (None, None),
+            "standard": (self.mean, np.sqrt(self.variance)),
+            "minmax": (self.low, self.high - self.low),
+            "maxabs": (None, np.maximum(-self.low, self.high)),
+        }[kind]
+        if offset is not None and not offset.any():
+            offset = None
+        if offset is not None and len(offset) > CENTRED_WIDTH and is_sparse:
+            raise InputError(
+                f"{kind} scaling would fill {len(offset):,} sparse features: use maxabs"
+            )
+        return Scaling(offset, None if divisor is None else np.where(divisor > 0, divisor, 1.0))
+
+    def scaled(self, scaling: Scaling, rows: int) -> "Features":
+        mean, low, high = scaling.apply(np.array([self.mean, self.low, self.high]))
+        variance = self.variance / (1 if scaling.scale is None else scaling.scale**2)
+        return Features(
+            mean,
+            variance,
+            low,
+            high,
+            self.nonzero if scaling.offset is None else np.full(len(mean), rows),
+        )
+
+    def with_categories(self, counts: np.ndarray, rows: int) -> "Features":
+        shares = counts / rows
+        more = (shares, shares * (1 - shares), counts == rows, counts > 0, counts)
+        return Features(*map(np.append, vars(self).values(), more))
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Of the rows that a fit trains on."""
+
+    rows: int
+    """Those that have weight."""
+    weight: float
+    classes: np.ndarray
+    """Each class's weight."""
+    target: float
+    """The weighted sum of a numeric label."""
+
+    @property
+    def mean(self) -> float:
+        return self.target / self.weight
+
+    @property
+    def guess(self) -> float:
+        return int(self.classes.argmax()) if len(self.classes) else self.mean
+
+
+@dataclass(frozen=True)
 class Profile:
     encoding: Encoding
+    features: Features
     rows: int
     unlabelled: int
     imputed: int
-    weight: float
-    mean: np.ndarray
-    variance: np.ndarray
-    span: np.ndarray
-    nonzero: np.ndarray
-    """These four describe each encoded feature, without weights."""
+    totals: Totals
     class_rows: np.ndarray
-    class_weights: np.ndarray
-    guess: float
-    target_variance: float
+    target: Features | None
     is_mixed: bool
     """Whether every shard that has rows has every class."""
 
     @property
     def size(self) -> int:
         """The bytes of all encoded rows."""
-        return int(
-            12 * self.nonzero.sum() if self.encoding.is_sparse else 8 * self.rows * len(self.mean)
-        )
+        stored = self.features.nonzero
+        return int(12 * stored.sum() if self.encoding.is_sparse else 8 * self.rows * len(stored))
 
 
-def profile(survey: Survey, schema: Schema, name: str, scale: str, trusted: set[str]) -> Profile:
-    """`trusted` columns are categories by the user's word."""
+def profile(survey: Survey, schema: Schema, columns: Columns, scale: str) -> Profile:
+    """The features of text columns are left out of `features`: measuring them takes a round."""
+    name = columns.data.name
     if survey.numbers is None:
         cause = (
             "no row has a label" if any(survey.rows.values()) else "there are no rows to train on"
@@ -57,73 +123,64 @@ def profile(survey: Survey, schema: Schema, name: str, scale: str, trusted: set[
         raise InputError(f"{name}: all sample weights are zero")
     if survey.widths and survey.widths.is_over:
         raise InputError(f"{name}: the vectors differ in length: {sorted(survey.widths.totals)}")
-    base = None if survey.widths else 0 if survey.zero_indices else 1
-    numbers = survey.numbers.columns(base or 0, len(survey.numbers.mean))
-    rows, tallies = numbers.rows, survey.categories or []
-    _check_numbers(numbers, schema, name)
-    for column, tally in zip(schema.categories, tallies, strict=True):
-        _check_categories(column, tally, rows, column in trusted)
-    categories = [sorted(tally.totals) for tally in tallies]
-    counts = np.array(
-        [t.totals[value] for t, values in zip(tallies, categories, strict=True) for value in values]
-    )
     if survey.target and not survey.target.squares[0] < 1e290:
         raise InputError(f"{name}: the label holds values too large to square")
-    if not len(numbers.mean) + len(counts):
-        raise InputError(f"{name}: there are no features")
+    base = None if survey.widths else 0 if survey.zero_indices else 1
+    moments = survey.numbers.columns(base or 0, len(survey.numbers.mean))
+    rows, tallies = moments.rows, survey.categories or []
+    _check_numbers(moments, schema, name)
+    for column, tally in zip(schema.categories, tallies, strict=True):
+        _check_categories(column, tally, rows, column in columns.declared)
+    categories = [sorted(tally.totals) for tally in tallies]
+    counts = [
+        t.totals[value] for t, values in zip(tallies, categories, strict=True) for value in values
+    ]
 
-    dense = not survey.sparse_chunks
-    is_constant = ~(numbers.high > numbers.low)
-    deviation = np.where(is_constant, 0.0, np.sqrt(numbers.squares / rows))
-    offset, divisor = _scaling(scale, numbers, deviation)
-    if offset is not None and len(offset) > CENTRED_WIDTH and not dense:
-        raise InputError(f"--scale {scale} would fill {len(offset):,} sparse features: use maxabs")
-    mean = (numbers.mean - (0 if offset is None else offset)) / (1 if divisor is None else divisor)
-    variance = (deviation / (1 if divisor is None else divisor)) ** 2
-    nonzero = np.append(numbers.nonzero if offset is None else np.full(len(mean), rows), counts)
-    is_sparse = bool(nonzero.mean() < DENSE_SHARE * rows) and not (dense and not categories)
+    numbers = Features.of(moments)
+    scaling = numbers.scaling(scale, bool(survey.sparse_chunks))
+    features = numbers.scaled(scaling, rows).with_categories(np.array(counts), rows)
+    vocabularies = _vocabularies(survey, schema, columns.data, rows)
+    if not len(features.mean) and not vocabularies:
+        raise InputError(f"{name}: there are no features")
+    is_sparse = bool(vocabularies) or bool(
+        (survey.sparse_chunks or categories) and features.nonzero.mean() < DENSE_SHARE * rows
+    )
     classes, class_rows, class_weights = _classes(survey.classes, schema.label)
+    deviation = np.sqrt(numbers.variance)
+    held = (survey.shard_classes or {}).values()
     return Profile(
         Encoding(
-            schema, numbers.mean, deviation, offset, divisor, categories, classes, base, is_sparse
+            schema,
+            numbers.mean,
+            deviation,
+            scaling,
+            categories,
+            vocabularies,
+            classes,
+            base,
+            is_sparse,
         ),
+        features,
         rows,
         unlabelled=sum(survey.rows.values()) - rows,
-        imputed=int((rows - numbers.count).sum()),
-        weight=survey.weight,
-        mean=np.append(mean, counts / rows),
-        variance=np.append(variance, counts / rows * (1 - counts / rows)),
-        span=np.append(
-            np.where(is_constant, 0, numbers.high - numbers.low)
-            / (1 if divisor is None else divisor),
-            counts < rows,
-        ),
-        nonzero=nonzero,
+        imputed=int((rows - moments.count).sum()),
+        totals=Totals(survey.weighted_rows, survey.weight, class_weights, survey.weighted_target),
         class_rows=class_rows,
-        class_weights=class_weights,
-        guess=survey.weighted_target / survey.weight
-        if classes is None
-        else int(class_weights.argmax()),
-        target_variance=float(survey.target.squares[0] / rows) if survey.target else 0.0,
-        is_mixed=all(
-            held in (0, len(class_rows)) for held in (survey.shard_classes or {}).values()
-        ),
+        target=Features.of(survey.target) if survey.target else None,
+        is_mixed=all(count in (0, len(class_rows)) for count in held),
     )
 
 
-def _scaling(
-    scale: str, numbers: Moments, deviation: np.ndarray
-) -> tuple[np.ndarray | None, np.ndarray | None]:
-    low, high = (np.where(numbers.count > 0, end, 0.0) for end in (numbers.low, numbers.high))
-    offset, divisor = {
-        "none": (None, None),
-        "standard": (numbers.mean, deviation),
-        "minmax": (low, high - low),
-        "maxabs": (None, np.maximum(-low, high)),
-    }[scale]
-    if offset is not None and not offset.any():
-        offset = None
-    return offset, None if divisor is None else np.where(divisor > 0, divisor, 1.0)
+def _vocabularies(survey: Survey, schema: Schema, data: Dataset, rows: int) -> list[Vocabulary]:
+    if data.text_mode == "hashing":
+        return [Vocabulary("hashing", data.vocabulary, np.zeros(0, object)) for _ in schema.texts]
+    found = [
+        words.vocabulary(data.text_mode, data.vocabulary, rows) for words in survey.words or ()
+    ]
+    for column, words in zip(schema.texts, found, strict=True):
+        if not words.size:
+            raise InputError(f"{data.name}: the text column {quote(column)} holds no words")
+    return found
 
 
 def _check_numbers(numbers: Moments, schema: Schema, name: str) -> None:
@@ -144,18 +201,18 @@ def _check_categories(column: str, tally: Tally, rows: int, trusted: bool) -> No
     values, name = list(tally.totals), quote(column)
     if tally.is_over:
         raise InputError(
-            f"column {name} has more than the limit of {MAX_CATEGORIES:,} categories: leave it"
+            f"column {name} has more than the limit of {MAX_CATEGORIES:,} categories: name it in"
+            " --text, or leave it"
             " out with --ignore"
         )
     if trusted:
         return
     if len(values) >= 20 and len(values) > (rows - tally.totals.get("", 0)) / 2:
         is_prose = np.median([value.count(" ") for value in values[:1000]]) >= 3
-        what = "free text, which one-hot columns cannot learn from" if is_prose else "an identifier"
+        what = "free text: name it in --text, or" if is_prose else "an identifier:"
         raise InputError(
-            f"column {name} has {len(values):,} different values in {rows:,} rows, so it looks"
-            f" like {what}:"
-            " leave it out with --ignore, or insist with --categorical"
+            f"column {name} has {len(values):,} different values in {rows:,} rows, so it looks like"
+            f" {what} leave it out with --ignore, or insist with --categorical"
         )
     numeric = [value for value in values if NUMBER_LIKE.fullmatch(value)]
     if (

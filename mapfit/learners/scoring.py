@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from mapfit.core import files
+from mapfit.core.block import stack
 from mapfit.core.errors import InputError, quote
 from mapfit.core.rounds import Round
+from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
 from mapfit.data.rows import INDEXED
 from mapfit.data.shard import Shard
@@ -31,15 +33,13 @@ def _prepare(
     labelled: bool,
     keep: Sequence[str] = (),
 ) -> tuple[Model, list[Shard]]:
-    sources, encoding = data.open(), model.encoding
-    schema = data.schema_like(sources, encoding.schema, len(encoding.mean), labelled)
-    is_libsvm = not sources[0].columns and not data.memory
-    if is_libsvm and list(keep) not in ([], ["label"]):
-        raise InputError(f"{sources[0].name}: of LIBSVM text, only 'label' can be kept")
-    shards = make_shards(
-        session, sources, dataclasses.replace(schema, keep=list(keep)), n_shards, data.holdout
-    )
-    if (is_libsvm or schema.vector == INDEXED) and encoding.index_base is None:
+    columns, encoding = Columns(data), model.encoding
+    schema = dataclasses.replace(columns.for_model(encoding, labelled), keep=list(keep))
+    if columns.is_libsvm and list(keep) not in ([], ["label"]):
+        raise InputError(f"{data.name}: of LIBSVM text, only 'label' can be kept")
+    shards = make_shards(session, columns, schema, n_shards)
+    is_indexed = not data.through and (columns.is_libsvm or schema.vector == INDEXED)
+    if is_indexed and encoding.index_base is None:
         is_from_zero = session.run(
             Round(survey.uses_index_zero, add), shards, "finding the first index"
         )
@@ -49,37 +49,39 @@ def _prepare(
     return model, shards
 
 
-def evaluate(
+def evaluation(
     session: Session, model: Model, data: Dataset, n_shards: int | None = None
-) -> dict[str, Any]:
-    """The model's metrics on the labelled rows, with what a constant guess would score."""
+) -> scoring.Evaluation:
+    """The sums behind the model's metrics on the labelled rows."""
     model, shards = _prepare(session, model, data, n_shards, labelled=True)
     total = session.run(
         Round(functools.partial(scoring.evaluate, model), add), shards, "evaluating"
     )
-    name, classes = ", ".join(data.locations) or "X", model.encoding.classes
+    classes = model.encoding.classes
     if total is None or not total.notes["rows"]:
         rows = "held-out row" if data.holdout else "row"
-        raise InputError(f"{name}: there is no {rows} with a label to score")
+        raise InputError(f"{data.name}: there is no {rows} with a label to score")
     if total.notes["unseen_labels"] == total.notes["rows"] and classes is not None:
         raise InputError(
-            f"{name}: no label is one of the model's classes, such as {quote(classes[0])}"
+            f"{data.name}: no label is one of the model's classes, such as {quote(classes[0])}"
         )
-    if not (
-        total.errors.weight if total.errors else total.confusion and total.confusion.counts.any()
-    ):
-        raise InputError(f"{name}: all sample weights are zero")
-    report: dict[str, Any] = {"rows": total.notes["rows"]}
-    if total.errors:
-        report |= total.errors.report()
+    if not total.weight:
+        raise InputError(f"{data.name}: all sample weights are zero")
+    return total
+
+
+def report(model: Model, total: scoring.Evaluation, beta: float = 1.0) -> dict[str, Any]:
+    """All metrics, with what a constant guess would score."""
+    found: dict[str, Any] = {"rows": total.notes["rows"]}
     if total.confusion:
-        report |= total.confusion.report(int(model.guess))
-    if total.ranking:
-        report |= total.ranking.report()
-    report["baseline"]["guess"] = (
-        model.guess if classes is None else classes.tolist()[int(model.guess)]
-    )
-    return report | {
+        classes = np.asarray(model.encoding.classes).tolist()
+        found |= total.confusion.report(classes, int(model.guess), beta)
+        found["baseline"]["guess"] = classes[int(model.guess)]
+    for part in (total.errors, total.ranking, total.distortion):
+        found |= part.report() if part else {}
+    if total.errors:
+        found["baseline"]["guess"] = model.guess
+    return found | {
         key: total.notes[key] for key in ("unlabelled", "imputed", "unseen", "unseen_labels")
     }
 
@@ -93,8 +95,8 @@ def scores(
         Round(functools.partial(scoring.scores, model), concatenate), shards, "predicting"
     )
     if not parts:
-        raise InputError(f"{', '.join(data.locations)}: there are no rows")
-    return np.concatenate(parts)
+        raise InputError(f"{data.name}: there are no rows")
+    return stack(parts)
 
 
 def predictions(
@@ -109,7 +111,8 @@ def predictions(
 
     All rows are predicted before the first byte is given, so bad input leaves no partial output.
     """
-    names = [*dict.fromkeys(keep), "prediction"]
+    outputs = model.as_encoding.feature_names if model.task == "transform" else ["prediction"]
+    names = [*dict.fromkeys(keep), *outputs]
     if with_chances:
         model.require_chances()
         names += [f"probability_{name}" for name in np.asarray(model.encoding.classes)]

@@ -11,6 +11,7 @@ from mapfit.core.folds import Fold
 from mapfit.core.rounds import Round
 from mapfit.core.threads import spread
 from mapfit.data import delimited
+from mapfit.data.columns import Columns
 from mapfit.data.dataset import Holdout
 from mapfit.data.rows import Piece, Schema
 from mapfit.data.shard import Shard, Side, group
@@ -33,13 +34,11 @@ def default_count(size: int, slots: int) -> int:
 
 
 def make_shards(
-    session: Session,
-    sources: list[Source],
-    schema: Schema,
-    count: int | None,
-    holdout: Holdout | None,
+    session: Session, columns: Columns, schema: Schema, count: int | None
 ) -> list[Shard]:
-    """Shards of raw rows. They know their positions only if there is a hold-out."""
+    """Shards of rows that are not yet encoded. They know their positions only if there is a
+    hold-out."""
+    sources, holdout = columns.sources, columns.data.holdout
     for source in sources:
         if isinstance(source, TextSource | ColumnarSource):
             session.workers.check_reach(source.file.uri)
@@ -61,7 +60,8 @@ def make_shards(
             lambda i: StagedPiece.of(pieces[i], schema, f"{folder}/{i}"), range(len(pieces))
         )
     shards = group(pieces, count or min(wanted, len(pieces)), schema)
-    return _one_side(session, shards, holdout) if holdout else shards
+    shards = _one_side(session, shards, holdout) if holdout else shards
+    return [dataclasses.replace(shard, through=columns.data.through) for shard in shards]
 
 
 def positioned(shards: list[Shard], counts: Iterable[int]) -> list[Shard]:

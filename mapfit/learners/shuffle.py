@@ -6,6 +6,7 @@ from mapfit.core import files
 from mapfit.core.errors import InputError
 from mapfit.core.files import PathLike
 from mapfit.core.rounds import Round
+from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
 from mapfit.data.files import INCOMPLETE
 from mapfit.engines import Session
@@ -23,22 +24,22 @@ def write_shuffled(
     filesystem, path = files.locate(target)
     if filesystem.exists(path) and (not filesystem.isdir(path) or filesystem.ls(path)):
         raise InputError(f"{output}: this is not an empty folder, and nothing is overwritten")
-    sources = data.open()
-    schema = data.schema_of_everything(sources)
-    shards = sharding.counted(session, sharding.make_shards(session, sources, schema, None, None))
+    columns = Columns(data)
+    schema = columns.for_copying()
+    shards = sharding.counted(session, sharding.make_shards(session, columns, schema, None))
     count = count or len(shards)
     scatter = functools.partial(shuffle.scatter, count, seed, session.folder())
     buckets: dict[int, list[str]] = {}
     for bucket, uri in session.run(Round(scatter, concatenate), shards, "scattering") or []:
         buckets.setdefault(bucket, []).append(uri)
     if not buckets:
-        raise InputError(f"{', '.join(data.locations)}: there are no rows")
+        raise InputError(f"{data.name}: there are no rows")
 
     if files.scheme(target) != "s3":
         filesystem.makedirs(path, exist_ok=True)
     files.write(f"{target}/{INCOMPLETE}", b"")
     tasks = [(buckets[bucket], f"{target}/part-{bucket:05}.arrow") for bucket in sorted(buckets)]
-    flags = {name for name, kind in sources[0].columns if kind == "flag"}
+    flags = {name for name, kind in columns.sources[0].columns if kind == "flag"}
     gather = functools.partial(shuffle.gather, set(schema.categories) - flags)
     rows = session.run(Round(gather, add), tasks, "writing shards")
     filesystem.rm_file(f"{path}/{INCOMPLETE}")

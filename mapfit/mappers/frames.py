@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfit.core import threads
+from mapfit.core.block import dense
 from mapfit.data.table import notation_of, to_rows
 from mapfit.models.model import Model
 from mapfit.models.predictors import SupportVectors
@@ -37,7 +38,7 @@ def predict_frames(model: Model, frames: Iterator[Any]) -> Iterator[Any]:
         if schema.is_named or len(parts) == 1:
             columns = dict(
                 zip(
-                    [*schema.numbers, *schema.categories] or ["features"],
+                    schema.features or ["features"],
                     map(pa.array, parts),
                     strict=True,
                 )
@@ -60,9 +61,11 @@ def predict_frames(model: Model, frames: Iterator[Any]) -> Iterator[Any]:
             lambda _: "the data frame",
         )
         with threads.limited(1):
-            scores = model.scores(rows)
-        predictions = model.predictions(scores)
-        raw = scores * [-1, 1] if scores.shape[1] == 1 else scores
+            scores = dense(model.scores(rows))
+        predictions = (
+            np.zeros(len(frame)) if model.task == "transform" else model.predictions(scores)
+        )
+        raw = scores * [-1, 1] if scores.shape[1] == 1 and model.task == "classify" else scores
         if scores.shape[1] > 1 and isinstance(model.predictor, SupportVectors):
             raw = model.predictor.votes(scores).astype(float)
         chances = model.chances(scores) if model.has_chances else np.zeros((len(frame), 0))

@@ -12,6 +12,7 @@ from mapfit.solvers import least_squares
 from mapfit.solvers.glm.fit import Fit
 from mapfit.solvers.glm.sums import Query, Sums, answer
 from mapfit.solvers.preconditioners import Cholesky
+from mapfit.solvers.proximal import Proximal
 
 ROWS_PER_COEFFICIENT = 20
 """A shard with fewer rows than this would only add noise to a warm start."""
@@ -28,19 +29,25 @@ def factor(centre: np.ndarray, mean: float, shard: Shard) -> np.ndarray:
 
 def local_solution(
     fit: Fit, stride: int, weight: float, shard: Shard
-) -> tuple[np.ndarray, np.ndarray] | None:
+) -> tuple[np.ndarray, np.ndarray, float] | None:
     """Fit one row in `stride`, with the penalty cut to their share of the total `weight`.
 
-    Returns the Hessian H and H @ solution. Their sums give an average in which each shard counts
-    most along the directions that it knows best, which holds up when the files are sorted.
+    Returns the Hessian H, H @ solution, and an estimate of the shard's objective at the start.
+    Their sums give an average in which each shard counts most along the directions that it knows
+    best, which holds up when the files are sorted.
     """
     samples = [block[::stride] for block in shard]
     if sum(map(len, samples)) < ROWS_PER_COEFFICIENT * fit.descent.point.size:
         return None
     rows = join(samples)
     share = float(rows.weight.sum()) / weight
-    objective = dataclasses.replace(fit.objective, penalty=fit.objective.penalty * share)
+    goal = fit.objective
+    objective = dataclasses.replace(
+        goal, penalty=goal.penalty * share, intercept_penalty=goal.intercept_penalty * share
+    )
     descent = dataclasses.replace(fit.descent, tol=0.03, max_iter=LOCAL_STEPS, history=[])
+    if isinstance(descent, Proximal):
+        descent.l1 = descent.l1 * share
     local = Fit(objective, descent, fit.curvature, stride=2)
     while query := local.ask():
         total = fold(add, (answer([query], tile) for tile in rows.tiles()))
@@ -50,4 +57,8 @@ def local_solution(
     if descent.status != "converged" or not isinstance(descent.preconditioner, Cholesky):
         return None
     hessian = descent.preconditioner.matrix()
-    return hessian, (hessian @ descent.point.ravel()).reshape(descent.point.shape)
+    return (
+        hessian,
+        (hessian @ descent.point.ravel()).reshape(descent.point.shape),
+        descent.history[0] * stride,
+    )

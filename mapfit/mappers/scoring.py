@@ -1,5 +1,6 @@
 """Applying a fitted model to a shard."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,51 +9,79 @@ import numpy as np
 import pyarrow as pa
 
 from mapfit.core import files
+from mapfit.core.block import Matrix, dense
+from mapfit.core.errors import InputError
+from mapfit.core.folds import lots
 from mapfit.core.rounds import fold
 from mapfit.data.rows import Rows
 from mapfit.data.shard import Shard
 from mapfit.data.writing import csv_rows
 from mapfit.metrics.classification import Confusion, Ranking
+from mapfit.metrics.distortion import Distortion
 from mapfit.metrics.regression import Errors
 from mapfit.models.model import Model
+from mapfit.models.predictors import Centroids
 from mapfit.reducers import add
+from mapfit.reducers.selections import Sample
+
+RESIDUALS = 2_000
 
 
 @dataclass(frozen=True)
 class Evaluation:
     notes: Counter[str]
     """Counts of "rows", and of what was "unlabelled", "imputed", "unseen" or an "unseen_labels"."""
+    weight: float = 0.0
     errors: Errors | None = None
+    residuals: Sample | None = None
+    """Some rows' predictions and targets."""
     confusion: Confusion | None = None
     ranking: Ranking | None = None
+    distortion: Distortion | None = None
 
 
 def evaluate(model: Model, shard: Shard) -> Evaluation | None:
-    return fold(add, (_evaluate(model, rows) for rows in shard.rows()))
+    return fold(add, (evaluate_rows(model, rows) for rows in shard.rows()))
 
 
-def _evaluate(model: Model, everything: Rows) -> Evaluation:
+def evaluate_rows(model: Model, everything: Rows) -> Evaluation:
     rows, classes = everything.labelled(), model.encoding.classes
     notes = Counter(rows=len(rows), unlabelled=len(everything) - len(rows))
     if not len(rows):
         return Evaluation(notes)
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+    found = functools.partial(Evaluation, notes, weight.sum())
+    if model.task in ("cluster", "transform"):
+        return found(distortion=_distortion(model, model.encoding.features(rows, notes), weight))
     scores, y = model.scores(rows, notes), model.encoding.targets(rows)
-    weight, predicted = (
-        np.ones(len(rows)) if rows.weight is None else rows.weight,
-        model.decide(scores),
-    )
+    predicted = model.decide(scores)
     if classes is None:
-        return Evaluation(notes, errors=Errors.of(y, predicted, weight, model.guess))
+        pairs = Sample.of(
+            RESIDUALS, np.column_stack([predicted, y]), lots(np.asarray(rows.position), 1)
+        )
+        return found(Errors.of(y, predicted, weight, model.guess), pairs)
     notes["unseen_labels"] = int(np.count_nonzero(y < 0))
     chances = model.chances(scores) if model.has_chances else None
-    return Evaluation(
-        notes,
-        confusion=Confusion.of(y, predicted, weight, len(classes), chances),
-        ranking=Ranking.of(y, scores[:, 0], weight) if len(classes) == 2 else None,
+    ranking = None
+    if len(classes) == 2:
+        ranking = Ranking.of(
+            y, scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores[:, 0], weight
+        )
+    return found(
+        confusion=Confusion.of(y, predicted, weight, len(classes), chances), ranking=ranking
     )
 
 
-def scores(model: Model, shard: Shard) -> list[np.ndarray]:
+def _distortion(model: Model, X: Matrix, weight: np.ndarray) -> Distortion:
+    predictor, sizes = model.predictor, None
+    if (squares := predictor.distortion(X)) is None:
+        raise InputError(f"{model.learner} only transforms rows, so it has no score")
+    if isinstance(predictor, Centroids):
+        sizes = np.bincount(predictor.decide(predictor.scores(X)), weight, len(predictor.centres))
+    return Distortion(weight.sum(), weight @ squares, sizes)
+
+
+def scores(model: Model, shard: Shard) -> list[Matrix]:
     return [model.scores(rows) for rows in shard.rows()]
 
 
@@ -63,13 +92,10 @@ def write_predictions(model: Model, with_chances: bool, folder: str, shard: Shar
     def lines() -> Iterator[bytes]:
         for rows in shard.rows():
             notes["rows"] += len(rows)
-            found = model.scores(rows, notes)
-            columns = [
-                *rows.kept.values(),
-                model.predictions(found),
-                *(model.chances(found).T if with_chances else ()),
-            ]
-            yield csv_rows([pa.array(column) for column in columns])
+            found = dense(model.scores(rows, notes))
+            columns = [*found.T] if model.task == "transform" else [model.predictions(found)]
+            columns += [*model.chances(found).T] if with_chances else []
+            yield csv_rows([pa.array(column) for column in (*rows.kept.values(), *columns)])
 
     files.write(f"{folder}/{shard.index}", lines())
     return notes

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from mapfit.core.block import Block
 from mapfit.core.folds import lots
 from mapfit.core.limits import MAX_CATEGORIES, MAX_CLASSES
 from mapfit.core.rounds import fold
@@ -15,6 +16,7 @@ from mapfit.reducers import add
 from mapfit.reducers.moments import Moments
 from mapfit.reducers.selections import Sample
 from mapfit.reducers.tally import Tally
+from mapfit.reducers.words import WordCounts
 
 ORDER_SAMPLE = 100_000
 
@@ -33,23 +35,25 @@ class Survey:
     zero_indices: int = 0
     """Chunks of LIBSVM text that use index 0."""
     categories: list[Tally] | None = None
+    words: list[WordCounts] | None = None
     classes: Tally | None = None
     """Each class's rows and weight."""
     weight: float = 0.0
+    weighted_rows: int = 0
     weighted_target: float = 0.0
     target: Moments | None = None
     sparse_chunks: int = 0
 
 
-def survey(shard: Shard) -> Survey:
-    total = fold(add, (_survey(shard.index, rows) for rows in shard.rows())) or Survey(
+def survey(count_words: bool, shard: Shard) -> Survey:
+    total = fold(add, (_survey(shard.index, rows, count_words) for rows in shard.rows())) or Survey(
         {shard.index: 0}
     )
     held = {shard.index: len(total.classes.totals) if total.classes else 0}
     return replace(total, shard_classes=held)
 
 
-def _survey(index: int, everything: Rows) -> Survey:
+def _survey(index: int, everything: Rows, count_words: bool) -> Survey:
     rows, counts = everything.labelled(), {index: len(everything)}
     if not len(rows):
         return Survey(counts)
@@ -66,8 +70,10 @@ def _survey(index: int, everything: Rows) -> Survey:
         widths=None if rows.indexed else Tally(1, {rows.numbers.shape[1]: 1}),
         zero_indices=int(rows.indexed and rows.numbers.indices.min(initial=1) == 0),
         categories=[_tally(column) for column in rows.categories],
+        words=[WordCounts.of(bag) for bag in rows.texts] if count_words else None,
         classes=classes,
         weight=float(weight.sum()),
+        weighted_rows=int(np.count_nonzero(weight)),
         weighted_target=float(weight @ label) if isinstance(label, np.ndarray) else 0.0,
         target=Moments.of(label[:, None]) if isinstance(label, np.ndarray) else None,
         sparse_chunks=int(sparse.issparse(rows.numbers)),
@@ -81,6 +87,16 @@ def _tally(column: Coded) -> Tally:
             name = canonical(value)
             counts[name] = counts.get(name, 0) + count
     return Tally(MAX_CATEGORIES, counts)
+
+
+def moments(shard: Shard) -> Moments | None:
+    """Of the encoded features."""
+    return fold(add, (Moments.of(block.X) for block in shard))
+
+
+def sample(share: float, seed: int, shard: Shard) -> list[Block]:
+    """About this share of the encoded rows, chosen by their positions."""
+    return [block[lots(block.position, seed) < share] if share < 1 else block for block in shard]
 
 
 def count_rows(shard: Shard) -> list[int]:

@@ -1,9 +1,11 @@
 """A shard's steps in a cascade of support vector machines."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from mapfit.core import files, plain
 from mapfit.core.block import Block, join
 from mapfit.core.folds import lots
 from mapfit.core.rounds import fold
@@ -11,7 +13,8 @@ from mapfit.data.shard import Shard
 from mapfit.reducers import add
 from mapfit.reducers.selections import Extremes, Lowest, Union
 from mapfit.solvers.svm.kernels import Space
-from mapfit.solvers.svm.pairs import Trainer, by_pair, pair_table, signs
+from mapfit.solvers.svm.pairs import own_products
+from mapfit.solvers.svm.trainer import Trainer
 
 LENT_ROWS = 64
 NEARLY = 0.05
@@ -20,13 +23,12 @@ NEARLY = 0.05
 
 def _counting(trainer: Trainer, block: Block) -> Block:
     """The rows that can have a multiplier."""
-    counts = block.weight * trainer.C[block.y] > 0
+    counts = trainer.bounds(block) > 0
     return block if counts.all() else block[counts]
 
 
-def everything(trainer: Trainer, shard: Shard) -> Union:
-    blocks = [_counting(trainer, block) for block in shard]
-    return Union(blocks, [np.zeros((len(block), len(trainer.C) - 1)) for block in blocks])
+def everything(trainer: Trainer, shard: Shard) -> list[Block]:
+    return [_counting(trainer, block) for block in shard]
 
 
 def lend(trainer: Trainer, shard: Shard) -> Lowest | None:
@@ -36,9 +38,9 @@ def lend(trainer: Trainer, shard: Shard) -> Lowest | None:
 
 
 def support_vectors(trainer: Trainer, guests: Block | None, shard: Shard) -> Union | None:
-    """Train on the shard's rows and on guests from other shards, and send its own support
-    vectors."""
-    blocks = [_counting(trainer, block) for block in shard]
+    """Train on the shard's rows and on guests from other shards. Send its own support vectors, or
+    if it has none, one row."""
+    blocks = everything(trainer, shard)
     own = sum(map(len, blocks))
     if not own:
         return None
@@ -47,9 +49,10 @@ def support_vectors(trainer: Trainer, guests: Block | None, shard: Shard) -> Uni
             guests[~np.isin(guests.position, np.concatenate([b.position for b in blocks]))]
         )
     rows = join(blocks)
-    machines = trainer.train(rows)
-    chosen = np.flatnonzero(machines.is_support[:own])
-    return Union([rows[chosen]], [machines.alpha[chosen]])
+    machines = trainer.train(Space(trainer.kernel, rows.X), rows)
+    is_sent = machines.is_support[:own]
+    chosen = np.flatnonzero(is_sent) if is_sent.any() else np.arange(1)
+    return Union([rows[chosen]], [machines.beta[chosen]])
 
 
 @dataclass(frozen=True)
@@ -58,38 +61,51 @@ class Check:
 
     trainer: Trainer
     support: Block
-    alpha: np.ndarray
+    beta: np.ndarray
     level: np.ndarray
-    """For each pair, the slope that separates the rows that should rise from those that should
-    fall."""
+    """For each machine, the slope between the rows that should rise and those that should fall."""
     known: np.ndarray
     """The positions of the rows that the driver holds."""
     limit: int
 
     def __call__(self, shard: Shard) -> tuple[Extremes, Lowest] | None:
-        space = Space(self.trainer.kernel, self.support.X)
+        vectors = Space(self.trainer.kernel, self.support.X)
         blocks = (_counting(self.trainer, block) for block in shard)
         others = (block[~np.isin(block.position, self.known)] for block in blocks)
-        return fold(add, (self._check(space, block) for block in others if len(block)))
+        return fold(add, (self._check(vectors, block) for block in others if len(block)))
 
-    def _check(self, support: Space, rows: Block) -> tuple[Extremes, Lowest]:
-        n_classes = len(self.trainer.C)
-        coefs = by_pair(self.support.y, self.alpha * signs(self.support.y, n_classes)).tocsc()
-        space, table = Space(self.trainer.kernel, rows.X, like=support), pair_table(n_classes)
-        highest, lowest = np.full(len(self.level), -np.inf), np.full(len(self.level), np.inf)
-        violation = np.empty(len(rows))
-        for label in np.unique(rows.y):
-            members, pairs = np.flatnonzero(rows.y == label), table[label]
-            relevant = coefs[:, pairs].tocsr()
-            sources = np.flatnonzero(np.diff(relevant.indptr))
-            target = signs(np.array([label]), n_classes)[0]
-            slopes = target - space.times(members, sources, relevant[sources], of=support)
-            highest[pairs[target > 0]] = slopes.max(axis=0)[target > 0]
-            lowest[pairs[target < 0]] = slopes.min(axis=0)[target < 0]
-            violation[members] = ((slopes - self.level[pairs]) * target).max(axis=1)
+    def _check(self, vectors: Space, rows: Block) -> tuple[Extremes, Lowest]:
+        highest, lowest, violation = self.trainer.compare(
+            vectors, self.support, self.beta, self.level, rows
+        )
         near = violation > -NEARLY
         # Where there are too many, a random choice of violators moves the model more evenly.
-        keys = np.where(
-            violation > self.trainer.tol / 2, lots(rows.position, len(self.known)) - 2, -violation
-        )
+        drawn = lots(rows.position, len(self.known)) - 2
+        keys = np.where(violation > self.trainer.tol / 2, drawn, -violation)
         return Extremes(highest, lowest), Lowest.of(self.limit, rows[near], keys[near])
+
+
+def held_out_scores(
+    trainer: Trainer, support: Block, beta: np.ndarray, share: np.ndarray, shard: Shard
+) -> list[Block]:
+    """Some `share` of each class's rows that the trainer did not see, with `own_products` as X."""
+    assert trainer.without is not None
+    vectors, scored = Space(trainer.kernel, support.X), []
+    for block in shard:
+        is_drawn = lots(block.position, trainer.without.seed + 1) < share[block.y]
+        if rows := block[is_drawn & trainer.without.holds(block.position) & (block.weight > 0)]:
+            products = own_products(vectors, support, beta, rows)
+            scored.append(Block(products, rows.y, rows.weight / share[rows.y], rows.position))
+    return scored
+
+
+def products(
+    uri: str, sources: np.ndarray, coefs: np.ndarray, exact: bool, targets: np.ndarray
+) -> list[np.ndarray]:
+    """A part of a kernel product among the driver's rows, which it wrote to `uri`."""
+    return [_staged_space(uri).times(targets, sources, coefs, exact)]
+
+
+@functools.lru_cache(maxsize=1)
+def _staged_space(uri: str) -> Space:
+    return Space(*plain.loads(files.read(uri)))

@@ -31,31 +31,46 @@ class Confusion:
         own = np.where(y >= 0, chances[np.arange(len(y)), y], 0)
         return cls(counts, -weight @ np.log(np.maximum(own, np.finfo(float).eps)))
 
-    def report(self, guess: int) -> dict[str, Any]:
-        """Precision, recall and F1 are the second class's if there are two, or else macro
-        averages."""
+    def report(self, classes: list[Any], guess: int, beta: float = 1.0) -> dict[str, Any]:
+        """With two classes, a rate is the second class's. With more it is the macro average."""
         total, right = self.counts.sum(), self.counts.diagonal()
         actual, predicted = self.counts.sum(axis=1), self.counts.sum(axis=0)
         known = actual[:-1]
+
+        def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+            return part / np.where(whole > 0, whole, 1)
+
+        rates = {
+            "precision": ratio(right, predicted),
+            "recall": ratio(right, known),
+            "f1": ratio(2 * right, known + predicted),
+            "fbeta": ratio((1 + beta**2) * right, beta**2 * known + predicted),
+            "g_measure": ratio(right, np.sqrt(known * predicted)),
+            "false_positive_rate": ratio(predicted - right, total - known),
+            "false_negative_rate": ratio(known - right, known),
+        }
+        counts = {
+            "true_positives": right,
+            "false_positives": predicted - right,
+            "false_negatives": known - right,
+            "true_negatives": total - known - predicted + right,
+        }
         counted = slice(1, 2) if len(right) == 2 else known + predicted > 0
-
-        def mean_ratio(part: np.ndarray, whole: np.ndarray) -> float:
-            return float(np.mean((part / np.where(whole > 0, whole, 1))[counted]))
-
         spread = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
-        scores = {
+        return {
             "accuracy": float(right.sum() / total),
-            "precision": mean_ratio(right, predicted),
-            "recall": mean_ratio(right, known),
-            "f1": mean_ratio(2 * right, known + predicted),
+            **{name: float(values[counted].mean()) for name, values in rates.items()},
+            "beta": beta,
             "mcc": float((right.sum() * total - known @ predicted) / np.sqrt(spread))
             if spread > 0
             else 0.0,
-        }
-        if self.log_loss is not None:
-            scores["log_loss"] = float(self.log_loss / total)
-        return scores | {
+            **({} if self.log_loss is None else {"log_loss": float(self.log_loss / total)}),
             "confusion": self.counts[:-1].tolist(),
+            "per_class": [
+                {"class": name}
+                | {key: float(values[place]) for key, values in (counts | rates).items()}
+                for place, name in enumerate(classes)
+            ],
             "baseline": {"accuracy": float(actual[guess] / total)},
         }
 
@@ -104,3 +119,9 @@ class Ranking:
         tied = float(positive @ negative / pairs / 2)
         auc = float(positive @ np.cumsum(negative) / pairs) - tied
         return {"auc": auc, "auc_error": tied} if self.dropped else {"auc": auc}
+
+    def curve(self) -> np.ndarray:
+        """The ROC curve's false and true positive rates, (2, points), from the highest score
+        down."""
+        sums = np.cumsum(np.pad(self.weights[:, ::-1], ((0, 0), (1, 0))), axis=1)
+        return sums / np.maximum(sums[:, -1:], 1e-300)

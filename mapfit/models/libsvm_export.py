@@ -1,7 +1,9 @@
 """Model and range files for LIBSVM's own svm-predict and svm-scale."""
 
+from dataclasses import replace
+
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from mapfit.core.errors import InputError, quote
 from mapfit.models.model import Model
@@ -20,15 +22,7 @@ def labels(model: Model) -> list[int]:
 
 
 def model_text(model: Model) -> str:
-    if categories := model.encoding.schema.categories:
-        raise InputError(
-            f"LIBSVM's tools cannot one-hot encode the column {quote(categories[0])}: export to"
-            " onnx"
-        )
-    predictor, classes = model.predictor, labels(model)
-    svm = (
-        _as_svm(predictor, len(classes), model.cut) if isinstance(predictor, Linear) else predictor
-    )
+    svm, classes = _machine(model), labels(model)
     kernel = svm.kernel
     lines = [
         f"svm_type {'c_svc' if classes else 'epsilon_svr'}",
@@ -37,12 +31,17 @@ def model_text(model: Model) -> str:
         f"gamma {float(kernel.gamma)!r}",
         f"coef0 {float(kernel.coef0)!r}",
         f"nr_class {svm.n_classes}",
-        f"total_sv {len(svm.labels)}",
+        f"total_sv {len(svm.beta)}",
         "rho " + " ".join(map(repr, (-svm.bias).tolist())),
     ]
-    if classes:
+    if svm.labels is not None:
         counts = np.bincount(svm.labels, minlength=len(classes))
         lines += ["label " + " ".join(map(str, classes)), "nr_sv " + " ".join(map(str, counts))]
+    if svm.sigmoids is not None and len(classes) == 2:  # LIBSVM couples more classes otherwise.
+        lines += [
+            f"prob{name} {-value!r}"
+            for name, value in zip("AB", svm.sigmoids[:, 0].tolist(), strict=True)
+        ]
     lines.append("SV")
     vectors, base = sparse.csr_matrix(svm.vectors, dtype=float), _base(model)
     indices, values = (vectors.indices + base).tolist(), vectors.data.tolist()
@@ -56,15 +55,15 @@ def model_text(model: Model) -> str:
 
 def range_text(model: Model) -> str | None:
     """The file for `svm-scale -r`, if the model scales its input."""
-    encoding = model.encoding
-    if encoding.scale is None:
+    scaling = model.encoding.scaling
+    if scaling.scale is None:
         return None
     if _base(model) == 0:
         raise InputError(
             "svm-scale drops feature 0, so this scaled model cannot be used with it: export to onnx"
         )
-    low = np.zeros_like(encoding.scale) if encoding.offset is None else encoding.offset
-    ranges = enumerate(zip(low.tolist(), (low + encoding.scale).tolist(), strict=True), 1)
+    low = np.zeros_like(scaling.scale) if scaling.offset is None else scaling.offset
+    ranges = enumerate(zip(low.tolist(), (low + scaling.scale).tolist(), strict=True), 1)
     return "x\n0 1\n" + "".join(f"{index} {low!r} {high!r}\n" for index, (low, high) in ranges)
 
 
@@ -72,12 +71,33 @@ def _base(model: Model) -> int:
     return 1 if model.encoding.index_base is None else model.encoding.index_base
 
 
-def _as_svm(linear: Linear, n_classes: int, cut: float) -> SupportVectors:
+def _machine(model: Model) -> SupportVectors:
+    encoding, predictor = model.encoding, model.predictor
+    if words := [*encoding.schema.categories, *encoding.schema.texts]:
+        raise InputError(
+            f"LIBSVM's tools cannot encode the column {quote(words[0])}: export to onnx"
+        )
+    is_linear = isinstance(predictor, Linear) and predictor.link != "log"
+    if encoding.steps or not (is_linear or isinstance(predictor, SupportVectors)):
+        raise InputError(
+            "LIBSVM's files hold only kernel machines and plain linear models: export to onnx"
+        )
+    cut = 0.0 if model.threshold is None else float(special.logit(model.threshold))
+    if isinstance(predictor, Linear):
+        return _as_svm(predictor.coef.T, predictor.intercept - cut, len(labels(model)))
+    assert isinstance(predictor, SupportVectors)
+    if model.threshold is None or predictor.sigmoids is None:
+        return predictor
+    slope, offset = predictor.sigmoids
+    sigmoids = np.array([slope, [-cut]])
+    return replace(predictor, bias=predictor.bias + (offset + cut) / slope, sigmoids=sigmoids)
+
+
+def _as_svm(weights: np.ndarray, intercept: np.ndarray, n_classes: int) -> SupportVectors:
     """A linear model as a linear-kernel machine, whose support vectors are its weight vectors."""
-    weights, intercept = linear.coef.T, linear.intercept - cut
     if n_classes == 0:
         return SupportVectors(
-            Kernel("linear"), weights, np.zeros(1, int), np.ones((1, 1)), intercept, np.zeros(1)
+            Kernel("linear"), weights, None, np.ones((1, 1)), intercept, np.zeros(1)
         )
     if n_classes == 2:
         weights, intercept = np.vstack([0 * weights, weights]), np.append(0.0, intercept)

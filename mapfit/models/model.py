@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import special
 
+from mapfit.core.block import Matrix
 from mapfit.core.errors import InputError
 from mapfit.data.encoding import Encoding
 from mapfit.data.rows import Rows
-from mapfit.models.predictors import Linear, SupportVectors
+from mapfit.models.predictors import Predictor, Transformation
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Model:
     """The name of the estimator class that fitted it."""
     parameters: dict[str, Any]
     encoding: Encoding
-    predictor: Linear | SupportVectors
+    predictor: Predictor
     guess: float
     """The best constant prediction in training: the mean, or the number of the commonest class."""
     training: dict[str, Any]
@@ -28,26 +28,32 @@ class Model:
     metrics: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def has_chances(self) -> bool:
-        return self.encoding.classes is not None and isinstance(self.predictor, Linear)
+    def task(self) -> str:
+        """One of "classify", "regress", "cluster" and "transform"."""
+        return self.predictor.task if self.encoding.classes is None else "classify"
 
     @property
-    def cut(self) -> float:
-        """The score at which the prediction changes from the first of two classes to the second."""
-        return 0.0 if self.threshold is None else float(special.logit(self.threshold))
+    def has_chances(self) -> bool:
+        return self.task == "classify" and self.predictor.has_chances
 
-    def scores(self, rows: Rows, notes: Counter[str] | None = None) -> np.ndarray:
+    @property
+    def as_encoding(self) -> Encoding:
+        """A transformer as the start of another model."""
+        assert isinstance(self.predictor, Transformation)
+        return self.encoding.then(self.predictor.step)
+
+    def scores(self, rows: Rows, notes: Counter[str] | None = None) -> Matrix:
         return self.predictor.scores(
             self.encoding.features(rows, notes), self.encoding.excess(rows)
         )
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        """Predicted numbers, or class numbers."""
-        return (
-            scores[:, 0]
-            if self.encoding.classes is None
-            else self.predictor.decide(scores - self.cut)
-        )
+        """Predicted numbers, or the numbers of classes or clusters."""
+        if self.task == "regress":
+            return self.predictor.value(scores)
+        if self.threshold is not None:
+            return (self.chances(scores)[:, 1] > self.threshold).astype(int)
+        return self.predictor.decide(scores)
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         """Predictions in the user's own labels."""
@@ -57,9 +63,9 @@ class Model:
     def chances(self, scores: np.ndarray) -> np.ndarray:
         """A probability for each class."""
         self.require_chances()
-        assert isinstance(self.predictor, Linear)
         return self.predictor.chances(scores)
 
     def require_chances(self) -> None:
         if not self.has_chances:
-            raise InputError(f"{self.learner} gives no probabilities: use the logistic learner")
+            remedy = ": train it with probability=true" * ("probability" in self.parameters)
+            raise InputError(f"this {self.learner} gives no probabilities{remedy}")

@@ -32,7 +32,9 @@ class Moments:
         totals[4], totals[5] = np.inf, -np.inf
         count, nonzero, sums, squares, low, high = totals
         if sparse.issparse(X):
-            _total_stored(X.indices, X.data, pivot, totals)
+            by_column = np.ascontiguousarray(np.vstack([totals, pivot]).T)
+            _total_stored(X.indices, X.data, by_column)
+            totals[:] = by_column.T[:6]
             zeros = rows - count
             count += zeros
             sums -= zeros * pivot
@@ -54,6 +56,11 @@ class Moments:
                 low,
                 high,
             )
+
+    @property
+    def variance(self) -> np.ndarray:
+        """With missing values at the mean. It is exactly 0 for a constant column."""
+        return np.where(self.high > self.low, self.squares / self.rows, 0.0)
 
     def columns(self, start: int, stop: int) -> "Moments":
         fields = (self.count, self.nonzero, self.mean, self.squares, self.low, self.high)
@@ -123,15 +130,14 @@ def _total_columns(X: np.ndarray, pivot: np.ndarray, totals: np.ndarray) -> None
 
 
 @compiled
-def _total_stored(
-    indices: np.ndarray, data: np.ndarray, pivot: np.ndarray, totals: np.ndarray
-) -> None:
+def _total_stored(indices: np.ndarray, data: np.ndarray, totals: np.ndarray) -> None:
+    """A column's totals and its pivot lie side by side, so that a value touches one cache line."""
     for at in range(len(data)):
         column, value = np.uint64(indices[at]), np.float64(data[at])
-        step = value - pivot[column]
-        totals[0, column] += 1
-        totals[1, column] += value != 0
-        totals[2, column] += step
-        totals[3, column] += step * step
-        totals[4, column] = min(totals[4, column], value)
-        totals[5, column] = max(totals[5, column], value)
+        step = value - totals[column, 6]
+        totals[column, 0] += 1
+        totals[column, 1] += value != 0
+        totals[column, 2] += step
+        totals[column, 3] += step * step
+        totals[column, 4] = min(totals[column, 4], value)
+        totals[column, 5] = max(totals[column, 5], value)

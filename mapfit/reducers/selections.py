@@ -18,8 +18,9 @@ class Lowest:
 
     @classmethod
     def of(cls, limit: int, rows: Block, keys: np.ndarray) -> "Lowest":
-        order = np.lexsort((rows.position, keys, rows.y))
-        classes = rows.y[order]
+        classes = rows.y if rows.y.dtype.kind == "i" else np.zeros(len(rows), int)
+        order = np.lexsort((rows.position, keys, classes))
+        classes = classes[order]
         rank = np.arange(len(order)) - np.searchsorted(classes, classes)
         chosen = np.sort(order[rank < limit])
         return cls(limit, rows[chosen], keys[chosen])
@@ -40,12 +41,15 @@ class Sample:
 
     @classmethod
     def of(cls, limit: int, values: np.ndarray, lots: np.ndarray) -> "Sample":
-        chosen = np.argsort(lots)[:limit]
+        some = np.argpartition(lots, limit)[:limit] if len(lots) > limit else np.arange(len(lots))
+        chosen = some[np.argsort(lots[some])]
         return cls(limit, values[chosen], lots[chosen])
 
     def merge(self, other: "Sample") -> "Sample":
         return Sample.of(
-            self.limit, np.append(self.values, other.values), np.append(self.lots, other.lots)
+            self.limit,
+            np.concatenate([self.values, other.values]),
+            np.append(self.lots, other.lots),
         )
 
 
@@ -54,10 +58,10 @@ class Union:
     """Rows with their multipliers. Shards own disjoint rows, so nothing is counted twice."""
 
     rows: list[Block]
-    alphas: list[np.ndarray]
+    betas: list[np.ndarray]
 
     def merge(self, other: "Union") -> "Union":
-        return Union(self.rows + other.rows, self.alphas + other.alphas)
+        return Union(self.rows + other.rows, self.betas + other.betas)
 
 
 @dataclass(frozen=True)

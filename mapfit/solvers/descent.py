@@ -5,17 +5,16 @@ direction. All share one line search, and stop when the step promises to gain le
 of the objective.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.linalg import blas
 
 from mapfit.core.plain import plain
 from mapfit.solvers.preconditioners import Preconditioner
 
 METHODS = ("newton", "lbfgs", "cg", "gd")
-MEMORY = 30
-MEMORY_BYTES = 1 << 29
-"""L-BFGS remembers fewer steps when they would take more than this."""
 SUFFICIENT = 1e-4
 NOISE = 1e-10
 """Values that differ by less than this share are not compared: their slopes decide."""
@@ -69,6 +68,8 @@ class Descent:
     point: np.ndarray
     floor: float = 0.0
     """Objectives below this count as this, so that an exact fit converges too."""
+    memory: int = 30
+    """How many steps L-BFGS remembers."""
     value: float = np.inf
     gradient: np.ndarray = field(default_factory=lambda: np.zeros(0))
     preconditioner: Preconditioner | None = None
@@ -93,27 +94,35 @@ class Descent:
             if line.trials >= MOST_TRIALS:
                 self.status = "stalled"
             return False
-        if line:
-            room = max(3, min(MEMORY, MEMORY_BYTES // (2 * point.nbytes)))
-            room = room if self.method == "lbfgs" else 1
+        self._move(point, value, gradient, fresh)
+        direction, step = self._direction(restart=fresh is not None)
+        self._aim(direction, _dot(gradient, direction), step)
+        return True
+
+    @property
+    def unit(self) -> float:
+        return max(abs(self.value), self.floor, 1e-300)
+
+    def _move(
+        self, point: np.ndarray, value: float, gradient: np.ndarray, fresh: Preconditioner | None
+    ) -> None:
+        if self.line:
+            room = self.memory if self.method == "lbfgs" else 1
             self.moves = [*self.moves, point - self.point][-room:]
             self.changes = [*self.changes, gradient - self.gradient][-room:]
         self.point, self.value, self.gradient = point, value, gradient
         self.preconditioner = fresh or self.preconditioner
         self.history.append(value)
 
-        direction, step = self._direction(restart=fresh is not None)
-        slope = _dot(gradient, direction)
-        self.distance = float(np.sqrt(abs(slope) / max(abs(value), self.floor, 1e-300)))
-        self.line = Line(direction, slope, step, 0.2 if self.method == "cg" else 0.9)
-        self.line.short_slope = slope
+    def _aim(self, direction: np.ndarray, slope: float, step: float = 1.0) -> None:
+        self.distance = float(np.sqrt(abs(slope) / self.unit))
+        self.line = Line(direction, slope, step, 0.2 if self.method == "cg" else 0.9, 0.0, slope)
         if self.distance <= self.tol:
             self.status = "converged"
             if self.method == "newton":
                 self.point = self.trial  # The last step is too small to need checking.
         elif len(self.history) > self.max_iter:
             self.status = "max_iter"
-        return True
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
         return self.preconditioner.solve(gradient) if self.preconditioner else gradient
@@ -121,7 +130,9 @@ class Descent:
     def _direction(self, restart: bool) -> tuple[np.ndarray, float]:
         """A direction of descent, and the step to try first."""
         if self.method == "lbfgs" and self.moves:
-            return -self._two_loop(), 1.0
+            return -two_loop(
+                self.gradient, [*zip(self.moves, self.changes, strict=True)], self._solve
+            ), 1.0
         steepest = -self._solve(self.gradient)
         if self.method == "newton" or self.line is None:
             return steepest, 1.0
@@ -135,17 +146,28 @@ class Descent:
         direction = steepest + carry * self.line.direction
         return (direction if _dot(direction, self.gradient) < 0 else steepest), self.line.step
 
-    def _two_loop(self) -> np.ndarray:
-        pairs = [(s, y, _dot(s, y)) for s, y in zip(self.moves, self.changes, strict=True)]
-        vector, shares = self.gradient.copy(), []
-        for move, change, curvature in reversed(pairs):
-            shares.append(_dot(move, vector) / curvature)
-            vector -= shares[-1] * change
-        _, change, curvature = pairs[-1]
-        vector = self._solve(vector) * (curvature / _dot(change, self._solve(change)))
-        for (move, change, curvature), share in zip(pairs, reversed(shares), strict=True):
-            vector += (share - _dot(change, vector) / curvature) * move
-        return vector
+
+def two_loop(
+    gradient: np.ndarray,
+    steps: list[tuple[np.ndarray, np.ndarray]],
+    solve: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """L-BFGS's inverse Hessian, built on `solve` from some moves and changes, times the
+    gradient."""
+    pairs = [(s, y, curvature) for s, y in steps if (curvature := _dot(s, y)) > 0]
+    if not pairs:
+        return solve(gradient)
+    vector, shares = gradient.flatten(), []
+    for move, change, curvature in reversed(pairs):
+        shares.append(_dot(move, vector) / curvature)
+        vector = blas.daxpy(change.ravel(), vector, a=-shares[-1])
+    _, change, curvature = pairs[-1]
+    vector = solve(vector.reshape(gradient.shape)).ravel() * (
+        curvature / _dot(change, solve(change))
+    )
+    for (move, change, curvature), share in zip(pairs, reversed(shares), strict=True):
+        vector = blas.daxpy(move.ravel(), vector, a=share - _dot(change, vector) / curvature)
+    return vector.reshape(gradient.shape)
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> float:

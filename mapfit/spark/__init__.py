@@ -1,10 +1,14 @@
-"""mapfit's learners as pyspark.ml estimators, for use in a `Pipeline`."""
+"""Each of mapfit's estimators, under its own name, as a stage for a pyspark.ml `Pipeline`."""
 
 from mapfit.core.errors import require
 
 require("pyspark", "spark")
 
-from mapfit.spark.estimators import CascadeSVC, LinearRegression, LogisticRegression, Ridge  # noqa: E402
+from mapfit.learners.catalogue import LEARNERS, STEPS  # noqa: E402
+from mapfit.spark.estimators import stage  # noqa: E402
 from mapfit.spark.model import MapfitModel  # noqa: E402
 
-__all__ = ["CascadeSVC", "LinearRegression", "LogisticRegression", "MapfitModel", "Ridge"]
+__all__ = ["MapfitModel"]
+for _name in {*LEARNERS.values(), *STEPS.values()}:
+    globals()[_name] = stage(_name)
+    __all__ += [_name]

@@ -47,27 +47,15 @@ class _Learner(
             features = [column(name) for name in self.getOrDefault(self.featureCols)]
         else:
             features = [column(self.getFeaturesCol()).alias("features")]
-        frame = dataset.select(
-            *features, *(column(name) for name in (self.getLabelCol(), weight) if name)
-        )
+        label = None if self._native._task == "unsupervised" else self.getLabelCol()
+        frame = dataset.select(*features, *(column(name) for name in (label, weight) if name))
         engine = mapfit.SparkEngine(work_dir=self.getOrDefault(self.workDir))
         estimator = self._native(
             engine=engine, **{name: self.getOrDefault(name) for name in self._defaults}
         )
-        return self._copyValues(MapfitModel(estimator.fit(frame, self.getLabelCol(), weight)))
+        return self._copyValues(MapfitModel(estimator.fit(frame, label, *[weight] * bool(weight))))
 
 
-class LinearRegression(_Learner):
-    _native = mapfit.LinearRegression
-
-
-class Ridge(_Learner):
-    _native = mapfit.Ridge
-
-
-class LogisticRegression(_Learner):
-    _native = mapfit.LogisticRegression
-
-
-class CascadeSVC(_Learner):
-    _native = mapfit.CascadeSVC
+def stage(name: str) -> type[_Learner]:
+    """The pyspark.ml class for the mapfit estimator of this name."""
+    return type(name, (_Learner,), {"_native": getattr(mapfit, name), "__module__": "mapfit.spark"})

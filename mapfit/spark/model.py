@@ -56,7 +56,7 @@ class MapfitModel(SparkModel, Columns, MLReadable, MLWritable):
         schema, classes = model.encoding.schema, model.encoding.classes
         names = Names(dataset.columns, "the data frame")
         if schema.is_named:
-            inputs = [column(names.exact(name)) for name in (*schema.numbers, *schema.categories)]
+            inputs = [column(names.exact(name)) for name in schema.features]
         elif dict(dataset.dtypes)[vector := names.exact(self.getFeaturesCol())] == "vector":
             inputs = [
                 functions.unwrap_udt(column(vector))[part]
@@ -81,6 +81,8 @@ class MapfitModel(SparkModel, Columns, MLReadable, MLWritable):
             functions.struct(*(value.alias(str(place)) for place, value in enumerate(inputs)))
         )
         outputs = {self.getPredictionCol(): result["prediction"]}
+        if model.task == "transform":
+            outputs = {self.getPredictionCol(): array_to_vector(result["raw"])}
         if classes is not None:
             outputs[self.getRawPredictionCol()] = array_to_vector(result["raw"])
         if model.has_chances:

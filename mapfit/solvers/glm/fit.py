@@ -1,6 +1,6 @@
 """The state of one penalised linear fit.
 
-    minimise  sum_i weight_i * loss(x_i' W + b, y_i) + penalty * |W|^2 / 2
+    minimise  sum_i weight_i * loss(x_i' W + b, y_i) + penalty * |W|^2 / 2 + l1 * |W|_1
 
 The rows supply sums (see `sums.Query`). This adds the penalty once, standardises, and steers.
 """
@@ -16,6 +16,7 @@ from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Loss, Softmax, Squared
 from mapfit.solvers.glm.sums import Curvature, Query, Sums
 from mapfit.solvers.preconditioners import Cholesky, Diagonal, Kronecker, Preconditioner
+from mapfit.solvers.proximal import Proximal
 
 SETTLED = 1e-4
 """This near the optimum, the last Hessian is as good as a new one."""
@@ -36,11 +37,19 @@ class Objective:
     """The range of each standardised feature: how far a unit step can move a score."""
     class_weight: np.ndarray | None = None
     without: Fold | None = None
+    intercept_penalty: float = 0.0
+    """As in LIBLINEAR. The frame must not be centred."""
 
     @property
     def ridge(self) -> np.ndarray:
         """The penalty's curvature along each standardised coefficient."""
-        return np.append(self.penalty / self.frame.scale**2, 0.0)
+        return np.append(self.penalty / self.frame.scale**2, self.intercept_penalty)
+
+    def hessian(self, grams: np.ndarray) -> np.ndarray:
+        """The loss's Hessian over the flattened coefficients."""
+        axes, size = self.loss.axes(), len(self.is_free) * self.loss.outputs
+        mixes = axes[:, :, None] * axes[:, None, :]
+        return np.tensordot(grams, mixes, (0, 0)).transpose(0, 2, 1, 3).reshape(size, size)
 
 
 @plain("glm_fit")
@@ -93,8 +102,10 @@ class Fit:
             return
         if isinstance(goal.loss, Softmax) and descent.line:
             # Adding one vector to every class changes no probability: stay where they sum to zero.
-            descent.line.direction -= descent.line.direction.mean(axis=1, keepdims=True)
-            descent.point -= descent.point.mean(axis=1, keepdims=True)
+            # An L1 penalty has a choice of its own, for all but the intercept.
+            tied = slice(-1 if isinstance(descent, Proximal) else 0, None)
+            for part in (descent.line.direction[tied], descent.point[tied]):
+                part -= part.mean(axis=1, keepdims=True)
         if value < self.separable_below or self._is_running_away():
             descent.status = "separable"
         is_slow = before < 1e-2 and descent.distance > SLOW * before
@@ -130,12 +141,12 @@ class Fit:
         grams = grams * np.outer(goal.is_free, goal.is_free)
         if self.curvature == "kronecker":
             return Kronecker.of(grams, sums["coupling"], ridge)
-        axes, outputs = goal.loss.axes(), goal.loss.outputs
-        mixes = axes[:, :, None] * axes[:, None, :]
-        size = len(ridge) * outputs
-        hessian = np.tensordot(grams, mixes, (0, 0)).transpose(0, 2, 1, 3).reshape(size, size)
-        if isinstance(goal.loss, Softmax):
+        hessian, outputs = goal.hessian(grams), goal.loss.outputs
+        if isinstance(goal.loss, Softmax) and not isinstance(self.descent, Proximal):
             hessian += np.kron(grams.mean(axis=0), np.ones((outputs, outputs)))
+        elif isinstance(self.descent, Proximal):
+            hessian[-outputs:, -outputs:] += grams[:, -1, -1].mean() * (outputs > 1)
+            gradient = self.descent.steepest(self.descent.trial, gradient)
         # Where a rare feature's rows are all saturated, curvature is near zero and says nothing
         # of what a step would do. This damping bounds such steps, and fades with the gradient.
         damping = DAMPING * np.abs(gradient) * goal.reach[:, None]

@@ -28,6 +28,10 @@ class Loss(ABC):
     def axes(self) -> np.ndarray:
         return np.ones((1, 1))
 
+    def information(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The expected value of `terms`, on which standard errors rest."""
+        return self.terms(scores, y)
+
     def coupling(self, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """The weighted sum of the rows' Hessians, (outputs, outputs)."""
         return np.diag(weight @ self.curvature(scores, y))
@@ -44,6 +48,60 @@ class Squared(Loss):
 
     def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.ones_like(scores)
+
+
+@plain("tweedie_loss")
+@dataclass(frozen=True)
+class Tweedie(Loss):
+    """Half the deviance of the mean exp(score), where variance grows as the mean ** power."""
+
+    power: float
+
+    def values(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (pull, push), p, score = self._parts(scores, y), self.power, scores[:, 0]
+        log_y = np.log(np.where(y > 0, y, 1.0))
+        if p == 1:
+            loss = y * (log_y - score - 1) + push
+        elif p == 2:
+            loss = score - log_y + pull - 1
+        else:
+            least = (y > 0) * np.exp((2 - p) * log_y) / ((1 - p) * (2 - p))
+            loss = least - pull / (1 - p) + push / (2 - p)
+        return loss, (push - pull)[:, None]
+
+    def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if not 1 <= self.power <= 2:  # The true curvature may be negative.
+            return self.information(scores, y)
+        pull, push = self._parts(scores, y)
+        return np.asarray((2 - self.power) * push + (self.power - 1) * pull)[:, None]
+
+    def information(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._parts(scores, y)[1][:, None]
+
+    def _parts(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """y * mean ** (1 - power), and mean ** (2 - power). Wild trial steps stay finite."""
+        score = scores[:, 0]
+        pull, push = (
+            np.exp(np.minimum(k * score, 300)) if k else np.ones(len(y))
+            for k in (1 - self.power, 2 - self.power)
+        )
+        return y * pull, push
+
+
+@plain("squared_hinge_loss")
+@dataclass(frozen=True)
+class SquaredHinge(Loss):
+    """max(0, 1 - score)^2 for one class, and max(0, 1 + score)^2 for all others."""
+
+    positive: int
+
+    def values(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sign = 2.0 * (y == self.positive) - 1.0
+        shortfall = np.maximum(1 - sign * scores[:, 0], 0)
+        return shortfall**2, (-2 * sign * shortfall)[:, None]
+
+    def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2.0 * (self.values(scores, y)[1] != 0)
 
 
 @plain("logistic_loss")

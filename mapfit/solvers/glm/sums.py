@@ -11,7 +11,7 @@ from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Loss
 
 Sums: TypeAlias = dict[str, np.ndarray]
-Curvature: TypeAlias = Literal["full", "kronecker", "diagonal"]
+Curvature: TypeAlias = Literal["full", "kronecker", "diagonal", "expected"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,9 @@ class Query:
     With `curvature`, the sums also hold `grams` in the frame's coordinates: one for each of the
     loss's axes ("full"), one for all outputs with their `coupling` ("kronecker"), or only
     diagonals.
+
+    "expected" is "full" for the Fisher information. It adds the sum of squared `pearson` residuals,
+    and the count of `rows` that have weight.
     """
 
     loss: Loss
@@ -62,6 +65,11 @@ def _curvature(query: Query, tile: Block, scores: np.ndarray, weight: np.ndarray
         return {}
     if query.curvature == "diagonal":
         return {"grams": frame.gram_diagonal(X, loss.curvature(scores, y) * weight[:, None])}
+    if query.curvature == "expected":
+        information = loss.information(scores, y)
+        pearson = loss.values(scores, y)[1][:, 0] ** 2 / np.maximum(information[:, 0], 1e-300)
+        grams = frame.grams(X, information * weight[:, None])
+        return {"grams": grams, "pearson": weight @ pearson, "rows": np.sum(weight > 0)}
     if rough := query.stride > 1:
         some = slice(None, None, query.stride)
         X, y, scores = X[some], y[some], scores[some]

@@ -51,7 +51,12 @@ class Problem:
             np.cumsum(~is_up) / max((~is_up).sum(), 1),
         )
         order = np.argsort(turns, kind="stable")
-        return self.space.times(self.rows[at], self.rows[of[order]], amounts[order], exact)
+        targets = self.rows[at]
+        spread: np.ndarray | slice = slice(None)
+        if len(self.rows) > self.space.size:  # Variables that share a row share its product.
+            is_wanted = np.bincount(targets, minlength=self.space.size) > 0
+            targets, spread = np.flatnonzero(is_wanted), np.cumsum(is_wanted)[targets] - 1
+        return self.space.times(targets, self.rows[of[order]], amounts[order], exact)[spread]
 
     def solution(self, beta: np.ndarray, slopes: np.ndarray, steps: int) -> "Solution":
         rises, falls = beta < self.upper, beta > self.lower

@@ -47,7 +47,7 @@ class Space:
 
     def __init__(self, kernel: Kernel, X: Matrix, like: "Space | None" = None) -> None:
         """Rows of two spaces can be multiplied if one was made `like` the other."""
-        self.kernel, self.X = kernel, X
+        self.kernel, self.X, self.size = kernel, X, X.shape[0]
         self._layout: Layout = like._layout if like else _layout(kernel, X)
         self.exact = _points(X, self._layout)
 

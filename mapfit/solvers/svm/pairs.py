@@ -1,6 +1,6 @@
 """Classification by one machine for each pair of classes.
 
-Multipliers are held as LIBSVM holds them: `alpha[row, other]`, where `other` counts the classes
+Multipliers are held as LIBSVM holds them: `beta[row, other]`, where `other` counts the classes
 that are not the row's own. In the pair (a, b) with a < b, class a is the positive one.
 """
 
@@ -14,7 +14,8 @@ from mapfit.core.block import Block
 from mapfit.core.plain import plain
 from mapfit.core.threads import spread
 from mapfit.solvers.svm import dual, libsvm
-from mapfit.solvers.svm.kernels import Kernel, Space
+from mapfit.solvers.svm.kernels import Space
+from mapfit.solvers.svm.trainer import Machines, Trainer
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
@@ -22,14 +23,14 @@ def class_pairs(n_classes: int) -> list[tuple[int, int]]:
 
 
 def pair_table(n_classes: int) -> np.ndarray:
-    """`table[c, other]` numbers the pair in which `alpha[row, other]` takes part, for class c."""
+    """`table[c, other]` numbers the pair in which `beta[row, other]` takes part, for class c."""
     numbers = np.zeros((n_classes, n_classes), np.int64)
     numbers[np.triu_indices(n_classes, 1)] = np.arange(n_classes * (n_classes - 1) // 2)
     return (numbers + numbers.T)[~np.eye(n_classes, dtype=bool)].reshape(n_classes, -1)
 
 
 def signs(labels: np.ndarray, n_classes: int) -> np.ndarray:
-    """+1 where a row's class is the positive one of a pair, and -1 elsewhere. Shaped as alpha."""
+    """+1 where a row's class is the positive one of a pair, and -1 elsewhere. Shaped as beta."""
     return np.where(np.arange(n_classes - 1) >= labels[:, None], 1.0, -1.0)
 
 
@@ -42,43 +43,15 @@ def by_pair(labels: np.ndarray, beta: np.ndarray) -> sparse.csr_matrix:
     return sparse.csr_matrix((beta[rows, others], places), shape=shape)
 
 
-@plain("svm_solution")
+@plain("pair_trainer")
 @dataclass(frozen=True)
-class Machines:
-    """The solution of every pair. All but `alpha` have one entry a pair; see `dual.Solution`."""
-
-    alpha: np.ndarray
-    bias: np.ndarray
-    highest: np.ndarray
-    lowest: np.ndarray
-    objective: np.ndarray
-    steps: np.ndarray
-
-    @property
-    def gap(self) -> float:
-        return float((self.highest - self.lowest).max(initial=0))
-
-    @property
-    def is_support(self) -> np.ndarray:
-        return np.asarray(self.alpha.any(axis=1))
-
-
-@plain("svm_trainer")
-@dataclass(frozen=True)
-class Trainer:
-    kernel: Kernel
-    C: np.ndarray
-    """The penalty for each class. A row's bound is its weight times this."""
-    tol: float
-    max_steps: int | None = None
+class PairTrainer(Trainer):
     solver: str = "block"
 
-    def train(self, rows: Block, start: np.ndarray | None = None) -> Machines:
-        """Solve every pair on these rows. `start` need not be feasible."""
-        n_classes, space = len(self.C), Space(self.kernel, rows.X)
-        members = [np.flatnonzero(rows.y == label) for label in range(n_classes)]
-        bounds = rows.weight * self.C[rows.y]
-        alpha = np.zeros((len(rows), n_classes - 1)) if start is None else start.copy()
+    def train(self, space: Space, rows: Block, start: np.ndarray | None = None) -> Machines:
+        n_classes, bounds = len(self.C), self.bounds(rows)
+        members = [np.flatnonzero((rows.y == label) & (bounds > 0)) for label in range(n_classes)]
+        beta = np.zeros((len(rows), self.width)) if start is None else start * (bounds > 0)[:, None]
 
         def solve(pair: tuple[int, int]) -> dual.Solution:
             a, b = pair
@@ -86,24 +59,36 @@ class Trainer:
             target = np.where(rows.y[both] == a, 1.0, -1.0)
             cells, limit = (both, np.where(target > 0, b - 1, a)), target * bounds[both]
             problem = dual.Problem(space, both, target, np.minimum(limit, 0), np.maximum(limit, 0))
-            if self.solver == "libsvm":
-                solution = libsvm.solve(problem, self.tol)
-            else:
-                beta = _balanced(target * np.minimum(alpha[cells], bounds[both]))
-                steps = self.max_steps or max(10_000_000, 100 * len(both))
-                solution = dual.solve(problem, beta, self.tol, steps)
-            alpha[cells] = np.abs(solution.beta)
+            is_theirs = self.solver == "libsvm"
+            solution = (
+                libsvm.solve(problem, self.tol) if is_theirs else self._solve(problem, beta[cells])
+            )
+            beta[cells] = solution.beta
             return solution
 
-        solved = spread(solve, class_pairs(n_classes))
-        fields = ("bias", "highest", "lowest", "objective", "steps")
-        return Machines(alpha, *(np.array([getattr(one, f) for one in solved]) for f in fields))
+        return Machines.of(beta, spread(solve, class_pairs(n_classes)))
+
+    def compare(
+        self, vectors: Space, support: Block, beta: np.ndarray, level: np.ndarray, rows: Block
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        n_classes = len(self.C)
+        target, pairs = signs(rows.y, n_classes), pair_table(n_classes)[rows.y]
+        slopes = target - own_products(vectors, support, beta, rows)
+        highest, lowest = np.full(len(level), -np.inf), np.full(len(level), np.inf)
+        np.maximum.at(highest, pairs[target > 0], slopes[target > 0])
+        np.minimum.at(lowest, pairs[target < 0], slopes[target < 0])
+        return highest, lowest, ((slopes - level[pairs]) * target).max(axis=1)
 
 
-def _balanced(beta: np.ndarray) -> np.ndarray:
-    """Shrink the heavier sign until the sum is zero."""
-    excess = beta.sum()
-    if abs(excess) > 1e-12 * np.abs(beta).sum():
-        heavy = beta * excess > 0
-        beta[heavy] *= 1 - excess / beta[heavy].sum()
-    return beta
+def own_products(vectors: Space, support: Block, beta: np.ndarray, rows: Block) -> np.ndarray:
+    """Each row's decision values, less the bias, in the pairs of its own class. Shaped as beta."""
+    coefs, table = by_pair(support.y, beta).tocsc(), pair_table(beta.shape[1] + 1)
+    space, products = (
+        Space(vectors.kernel, rows.X, like=vectors),
+        np.empty((len(rows), beta.shape[1])),
+    )
+    for label in np.unique(rows.y):
+        members, relevant = np.flatnonzero(rows.y == label), coefs[:, table[label]].tocsr()
+        sources = np.flatnonzero(np.diff(relevant.indptr))
+        products[members] = space.times(members, sources, relevant[sources], of=vectors)
+    return products

@@ -1,0 +1,220 @@
+"""Choosing a data set's columns: for training, for copying, and for a model that is trained."""
+
+import math
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+from mapfit.core.errors import InputError, quote
+from mapfit.data.dataset import Dataset
+from mapfit.data.encoding import Encoding
+from mapfit.data.rows import Label, Schema
+from mapfit.data.sources import TextSource
+from mapfit.data.table import Names
+
+Task: TypeAlias = Literal["classify", "regress", "unsupervised"]
+LABEL_NAMES = ("label", "target", "class", "y")
+
+
+class Columns:
+    def __init__(self, data: Dataset) -> None:
+        self.data, self.sources = data, data.open()
+        first = self.sources[0]
+        self._name, self._is_table = first.name, bool(first.columns)
+        self._names = names = Names([name for name, _ in first.columns], first.name)
+        self._kinds = kinds = dict(first.columns)
+        for source in self.sources[1:]:  # A column is of the kind that its first values show.
+            for name, kind in source.columns:
+                if name in names and kinds[names.exact(name)] is None:
+                    kinds[names.exact(name)] = kind
+        # Beside arrays and data frames, labels come as an array of their own.
+        self._has_label_array = data.memory is not None and data.memory.rows.label is not None
+        if not self._is_table:
+            self._refuse_column_options()
+
+    @property
+    def is_libsvm(self) -> bool:
+        return not self._is_table and not self.data.memory
+
+    @property
+    def declared(self) -> set[str]:
+        """The columns that are categories by the user's word, as the data spells them."""
+        return {self._names.exact(name) for name in self.data.categorical}
+
+    def for_training(self, task: Task | None) -> Schema:
+        """With no task, a label is optional, and is a class if it is text."""
+        label = self._label(task)
+        weight = self._names.exact(self.data.weight) if self.data.weight else None
+        taken = {weight, label.column if label and not self._has_label_array else None}
+        through = self.data.through
+        schema = self._features_of(through) if through else self._features(taken)
+        if clash := taken.intersection(schema.features):
+            remedy = ". Name it before the first step is fitted" if through else ""
+            raise InputError(
+                f"{quote(clash.pop())} is the label or the weight, so it cannot be a feature"
+                f" too{remedy}"
+            )
+        return self._ordered(
+            replace(schema, label=None if task == "unsupervised" else label, weight=weight)
+        )
+
+    def for_copying(self) -> Schema:
+        """Every column. Flags are read as categories, which keeps their spelling."""
+        self._kinds = {
+            name: "category" if kind == "flag" else kind for name, kind in self._kinds.items()
+        }
+        schema = self.for_training(None)
+        return self._features(set()) if schema.is_named and schema.label else schema
+
+    def for_model(self, encoding: Encoding, labelled: bool) -> Schema:
+        label = encoding.schema.label if labelled else None
+        if label and self.data.label:
+            column, above = self._asked_label()
+            label = replace(label, column=column or label.column, above=above)
+        schema = self._features_of(self.data.through or encoding, encoding.schema.label)
+        return self._ordered(
+            replace(schema, label=label, weight=self.data.weight if labelled else None)
+        )
+
+    def _features(self, taken: set[str | None]) -> Schema:
+        data, names = self.data, self._names
+        if not self._is_table:
+            return Schema()
+        kinds = self._kinds | dict.fromkeys(self.declared, "category")
+        texts = [names.exact(name) for name in data.text]
+        kinds |= dict.fromkeys(texts, "text")
+        chosen = [names.exact(name) for name in data.features]
+        if not chosen and kinds.get("features") == "vector":
+            chosen = ["features"]
+        if not chosen:
+            self._check_same_columns()
+            chosen = [names.exact(name) for name in names.names if name not in taken]
+        ignored = {names.exact(name) for name in data.ignore}
+        chosen = [name for name in dict.fromkeys(chosen + texts) if name not in ignored]
+        if not chosen:
+            raise InputError(f"{self._name}: no column is left to be a feature")
+
+        def of(*wanted: str | None) -> list[str]:
+            return [name for name in chosen if kinds[name] in wanted]
+
+        if of("vector") and len(chosen) > 1:
+            raise InputError(
+                f"{quote(of('vector')[0])} holds vectors, so it must be the only feature: see"
+                " --features"
+            )
+        numbers = of("number", "flag", "date", None)
+        return Schema(
+            numbers, of("category"), of("text"), of("date"), next(iter(of("vector")), None)
+        )
+
+    def _features_of(self, encoding: Encoding, label: Label | None = None) -> Schema:
+        """Where this data has the features that an encoding was fitted to."""
+        data, names, trained = self.data, self._names, replace(encoding.schema, order=None)
+        if not self._is_table:
+            if trained.categories or trained.texts or (trained.is_named and not data.memory):
+                raise InputError(
+                    f"{self._name}: the model needs a table with named columns, such as"
+                    f" {quote(trained.features[0])}"
+                )
+            return trained
+        if trained.is_named:
+            return trained
+        # The model knows only positions: take the table's vector, or its columns in order.
+        spare = [data.weight, *data.ignore, self._asked_label()[0]]
+        spare += [label.column] if label and not data.memory else []
+        left_out = {names.exact(name) for name in spare if name and name in names}
+        chosen = list(data.features) or [name for name in names.names if name not in left_out]
+        candidates = (trained.vector, "features", *chosen)
+        vector = next(
+            (name for name in candidates if self._kinds.get(name or "") == "vector"), None
+        )
+        if not vector and len(chosen) != len(encoding.mean):
+            raise InputError(
+                f"{self._name} has {len(chosen)} features, but the model is expecting"
+                f" {len(encoding.mean)} features as input"
+            )
+        return replace(trained, vector=vector, numbers=[] if vector else chosen)
+
+    def _ordered(self, schema: Schema) -> Schema:
+        if not (self.data.holdout and self.data.holdout.by):
+            return schema
+        order = self._names.exact(self.data.holdout.by)
+        is_new_date = self._kinds[order] == "date" and order not in schema.dates
+        return replace(schema, order=order, dates=schema.dates + [order] * is_new_date)
+
+    def _label(self, task: Task | None) -> Label | None:
+        (column, above), names = self._asked_label(), self._names
+        if self._has_label_array or self.is_libsvm:
+            return Label("y" if self._is_table else "label", above, is_class=task == "classify")
+        if not column:
+            # Among coordinates to cluster, y is no label.
+            usual = [
+                name
+                for name in LABEL_NAMES[: -1 if task == "unsupervised" else None]
+                if name in names
+            ]
+            if task in (None, "unsupervised") and (not usual or self.data.memory):
+                return None
+            if len(usual) != 1:
+                listed = ", ".join(map(quote, names.names[:30]))
+                raise InputError(
+                    f"{self._name}: name the label's column with --label. The columns are"
+                    f" {listed}{self._no_header()}"
+                )
+            column = usual[0]
+        try:
+            column = names.exact(column)
+        except InputError as error:
+            raise InputError(f"{error}{self._no_header()}") from None
+        kind = "category" if column in self.declared else self._kinds[column]
+        if task == "regress" and kind == "category":
+            raise InputError(
+                f"the label {quote(column)} holds words, and this learner predicts numbers: use a"
+                " classifier"
+            )
+        is_text = above is None and kind in ("category", "flag") and task != "regress"
+        return Label(column, above, is_text, is_class=is_text or task == "classify")
+
+    def _asked_label(self) -> tuple[str, float | None]:
+        text = self.data.label or ""
+        column, sign, number = text.rpartition(">")
+        if not sign or text in self._kinds:
+            return text, None
+        try:
+            above = float(number)
+        except ValueError:
+            above = math.nan
+        if not math.isfinite(above):
+            raise InputError(
+                f"the label {quote(text)} must be a column, or have the form COLUMN>NUMBER"
+            )
+        return column.strip(), above
+
+    def _no_header(self) -> str:
+        is_text = isinstance(self.sources[0], TextSource)
+        return ". If the file has no header, name its columns with --columns" * is_text
+
+    def _check_same_columns(self) -> None:
+        ignored = Names(self.data.ignore, "--ignore")
+        for source in self.sources[1:]:
+            for name, _ in source.columns:
+                if name not in self._names and name not in ignored:
+                    raise InputError(
+                        f"{source.name} has a column {quote(name)} that {self._name} lacks:"
+                        " choose columns with --features"
+                    )
+
+    def _refuse_column_options(self) -> None:
+        data = self.data
+        named = {
+            "--label": self._asked_label()[0] not in ("", "label"),
+            "--features": data.features,
+            "--ignore": data.ignore,
+            "--weight": data.weight,
+            "--categorical": data.categorical,
+            "--text": data.text,
+            "--split-by": data.holdout and data.holdout.by,
+        }
+        if option := next((option for option, value in named.items() if value), None):
+            raise InputError(
+                f"{self._name}: {option} names columns of a table, and LIBSVM text has none"
+            )

@@ -1,0 +1,192 @@
+"""k-means.
+
+    minimise  sum_i weight_i * |x_i - its nearest centre|^2
+
+The start is k-means|| (Bahmani, Moseley, Vattani, Kumar and Vassilvitskii, 2012): a few rounds draw
+distant rows as candidates, which the driver clusters. Then each round sends the centres, and gets
+back each cluster's sum and weight. All random choices go by a row's position, not by its shard.
+"""
+
+import functools
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClusterMixin, TransformerMixin
+
+from mapfit.core import threads
+from mapfit.core.block import Block, dense, join
+from mapfit.core.errors import InputError
+from mapfit.core.plain import plain
+from mapfit.core.rounds import Round, fold
+from mapfit.learners.base import Fitted, Predicting
+from mapfit.learners.job import Job
+from mapfit.learners.parameters import COUNT, Rule, estimator, number, one_of, seed
+from mapfit.mappers import kmeans
+from mapfit.models.predictors import Centroids
+from mapfit.reducers import add
+from mapfit.solvers.lloyd import Centres, seeded
+
+DRAWS = 2
+SAMPLE_PER_CLUSTER = 400
+TRIALS = 4
+"""Seedings that the driver tries for each start, since they cost no round."""
+
+
+@plain("lloyd")
+@dataclass
+class Lloyd:
+    centres: np.ndarray
+    enough: float
+    """It stops when the centres' squared moves sum to no more than this."""
+    max_iter: int
+    history: list[float] = field(default_factory=list)
+    status: str = "running"
+    empty: list[int] = field(default_factory=list)
+
+    @property
+    def progress(self) -> str:
+        return f"inertia {self.history[-1]:.9g}" if self.history else "starting"
+
+    def ask(self) -> Round[Any] | None:
+        if self.status != "running":
+            return None
+        if self.empty:
+            return Round(
+                functools.partial(
+                    kmeans.candidates, self.centres, len(self.empty), len(self.history)
+                ),
+                add,
+            )
+        return Round(functools.partial(kmeans.sums, self.centres), add)
+
+    def tell(self, result: Any) -> None:
+        if self.empty:  # Move each centre that has no rows to a distant row, if there is one.
+            self.centres[self.empty[: len(result.rows)]] = dense(result.rows.X)
+            self.empty, self.status = [], "running" if len(result.rows) else "converged"
+            return
+        weights, before = result["weights"][:, None], self.centres
+        self.centres = np.where(
+            weights > 0, result["sums"] / np.where(weights > 0, weights, 1), before
+        )
+        self.history.append(float(result["inertia"]))
+        self.empty = np.flatnonzero(weights == 0).tolist()
+        if np.sum((self.centres - before) ** 2) <= self.enough and not self.empty:
+            self.status = "converged"
+        elif len(self.history) >= self.max_iter:
+            self.status = "max_iter"
+
+    def on(self, rows: Block) -> "Lloyd":
+        """Run on rows that the driver holds."""
+        while self.status == "running" and not self.empty:
+            self.tell(fold(add, map(Centres(self.centres).sums, rows.tiles())))
+        return self
+
+
+@estimator
+class KMeans(ClusterMixin, TransformerMixin, Predicting):
+    """`init` is "k-means||" or an array of centres. `n_init` starts share their rounds, and the
+    best is kept. `tol` is relative to the mean variance. `labels_` exists for data in memory."""
+
+    _task = "unsupervised"
+    _table_scale = "standard"
+    _rules: ClassVar[dict[str, Rule]] = {
+        "n_clusters": COUNT,
+        "n_init": COUNT | one_of("auto"),
+        "init": one_of("k-means||")
+        | Rule("an array of centres", lambda value: np.ndim(value) == 2),
+        "tol": number(0),
+    }
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: Any = "k-means||"
+    n_init: int | str = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4
+    random_state: Any = None
+
+    def _fit(self, job: Job) -> Fitted:
+        features, rows = job.profile.features, job.profile.totals.rows
+        if rows < self.n_clusters:
+            raise InputError(f"n_samples={rows} should be >= n_clusters={self.n_clusters}")
+        enough = self.tol * float(features.variance.mean())
+        starts = [Lloyd(centres, enough, self.max_iter) for centres in self._starts(job, enough)]
+        best = min(job.drive(starts), key=lambda start: start.history[-1])
+        self.__dict__.pop("labels_", None)
+        if job.is_in_memory:
+            inertia, labels = job.run(
+                functools.partial(kmeans.labels, best.centres), name="labelling"
+            )
+            self.labels_ = np.concatenate(labels)
+        else:
+            sums = job.run(functools.partial(kmeans.sums, best.centres), name="measuring")
+            inertia = float(sums["inertia"])
+        trouble = "it reached max_iter" if best.status == "max_iter" else None
+        details = {"iterations": len(best.history), "history": best.history}
+        return Fitted(Centroids(best.centres, features.mean), float(inertia), trouble, details)
+
+    def _starts(self, job: Job, enough: float) -> list[np.ndarray]:
+        count, first = self.n_clusters, seed(self.random_state)
+        if not isinstance(self.init, str):
+            if np.shape(self.init) != (count, job.encoding.width):
+                raise InputError(
+                    f"init must have the shape {count, job.encoding.width}, not"
+                    f" {np.shape(self.init)}"
+                )
+            return [np.array(self.init, float)]
+        rows = self._summary(job, first)
+
+        def trial(number: int) -> Lloyd:
+            return Lloyd(
+                seeded(rows, count, np.random.default_rng([first, number])), enough, 100
+            ).on(rows)
+
+        starts = 1 if isinstance(self.n_init, str) else self.n_init
+        with threads.blas(1):
+            trials = threads.spread(trial, range(starts * TRIALS))
+        return [one.centres for one in sorted(trials, key=lambda one: one.history[-1])[:starts]]
+
+    def _summary(self, job: Job, first: int) -> Block:
+        """A few weighted rows that stand for all: k-means||'s candidates, which reach the small and
+        distant clusters, and a uniform sample, which gives the large ones their shape."""
+        count = self.n_clusters
+        rows = job.sample(min(SAMPLE_PER_CLUSTER * count, max(20_000, 10 * count)), first)
+        if len(rows) == job.profile.rows:
+            return rows
+        drawn = rows[:1]
+        for draw in range(1, DRAWS + 1):
+            mapper = functools.partial(kmeans.candidates, dense(drawn.X), count, first + draw)
+            drawn = join([drawn, job.run(mapper, name="drawing candidates").rows])
+        centres = np.array(dense(drawn.X), float)
+        weights = job.run(functools.partial(kmeans.sums, centres), name="weighing candidates")[
+            "weights"
+        ]
+        # A candidate's weight is shared with the sampled rows that are nearest to it.
+        both = join([drawn, rows])
+        owners = Centres(centres).nearest(both.X)[0]
+        shares = np.bincount(owners, both.weight, len(centres))
+        return replace(
+            both, weight=both.weight * (weights / np.where(shares > 0, shares, 1))[owners]
+        )
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Each row's distance from each centre."""
+        return np.sqrt(self._scores(X))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        self.fit(X, y, sample_weight)
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia."""
+        return -float(
+            np.sum(self._scores(X).min(axis=1) * (1 if sample_weight is None else sample_weight))
+        )
+
+    @property
+    def cluster_centers_(self) -> np.ndarray:
+        return self._predictor.centres
+
+    @property
+    def inertia_(self) -> float:
+        return self.objective_

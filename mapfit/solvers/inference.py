@@ -1,0 +1,53 @@
+"""Standard errors of an unpenalised linear fit, from a square root of its Hessian."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from mapfit.solvers.glm.frame import Frame
+
+
+@dataclass(frozen=True)
+class Inference:
+    coef: np.ndarray
+    errors: np.ndarray
+    """For a dispersion of 1. Shaped as `coef`: (width + 1, outputs), with the intercept last."""
+    rank: int
+
+
+def infer(
+    root: np.ndarray, frame: Frame, is_free: np.ndarray, coef: np.ndarray, tiny: float
+) -> Inference:
+    """`root' root` is the Hessian in the frame. Relative singular values below `tiny` are zero.
+
+    Where columns are redundant, as one-hot columns are with the intercept, many coefficients give
+    the same fit. The result describes the shortest, so each category's is its distance from the
+    average category's. Likewise, softmax coefficients sum to zero over the classes.
+    """
+    outputs, free = coef.shape[1], np.repeat(is_free, coef.shape[1])
+    lengths = np.linalg.norm(root[:, free], axis=0)
+    lengths[lengths == 0] = 1.0
+    _, singular, right = linalg.svd(root[:, free] / lengths)
+    rank = int(np.count_nonzero(singular > tiny))
+    right[rank:] *= np.abs(right[rank:]) > 1e-7
+    axes = np.zeros((coef.size, len(right)))
+    axes[free] = right.T / lengths[:, None]
+    axes = frame.to_raw(axes.reshape(len(coef), -1)).reshape(coef.size, -1)
+    both, redundant = (
+        np.column_stack([coef.ravel(), axes[:, :rank] / singular[:rank]]),
+        axes[:, rank:],
+    )
+    if redundant.size:
+        redundant = redundant / np.linalg.norm(redundant, axis=0)
+        both -= redundant @ linalg.lstsq(redundant[:-outputs], both[:-outputs], cond=1e-8)[0]
+    both = both.reshape(*coef.shape, -1)
+    if outputs > 1:
+        both -= both.mean(axis=1, keepdims=True)
+    return Inference(both[:, :, 0], np.linalg.norm(both[:, :, 1:], axis=2), rank)
+
+
+def root_of(hessian: np.ndarray) -> np.ndarray:
+    scale = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
+    values, vectors = np.linalg.eigh(hessian / scale / scale[:, None])
+    return np.asarray(np.sqrt(values * (values > 1e-12))[:, None] * vectors.T * scale)

@@ -1,0 +1,69 @@
+"""A multilayer perceptron's forward pass, and back-propagation. Its weights are one flat array."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from mapfit.core.block import Block, Matrix
+from mapfit.core.plain import plain
+from mapfit.solvers.glm.losses import Loss
+
+Function = Callable[[np.ndarray], np.ndarray]
+ACTIVATIONS: dict[str, tuple[Function, Function]] = {
+    "relu": (lambda z: np.maximum(z, 0, out=z), lambda a: a > 0),
+    "tanh": (lambda z: np.tanh(z, out=z), lambda a: 1 - a * a),
+    "logistic": (lambda z: special.expit(z, out=z), lambda a: a * (1 - a)),
+    "identity": (lambda z: z, np.ones_like),
+}
+"""Each function, in place, and its derivative in terms of its output."""
+
+
+@plain("layout")
+@dataclass(frozen=True)
+class Layout:
+    sizes: list[int]
+    """The inputs, each hidden layer, and the outputs."""
+    activation: str
+
+    @property
+    def size(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(self.sizes))
+
+    def layers(self, weights: np.ndarray) -> list[np.ndarray]:
+        """Views of shape (inputs + 1, outputs), with the biases last."""
+        shapes = [(inputs + 1, outputs) for inputs, outputs in itertools.pairwise(self.sizes)]
+        parts = np.split(weights, np.cumsum([rows * columns for rows, columns in shapes])[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def initial(self, random: np.random.Generator) -> np.ndarray:
+        """Glorot and Bengio's uniform weights."""
+        weights = random.uniform(-1, 1, self.size)
+        for layer in self.layers(weights):
+            layer *= np.sqrt(6 / (sum(layer.shape) - 1))
+        return weights
+
+    def forward(self, weights: np.ndarray, X: Matrix) -> list[Matrix]:
+        """The input, each hidden layer's output, and the scores."""
+        values, layers = [X], self.layers(weights)
+        for layer in layers:
+            z = values[-1] @ layer[:-1]
+            z += layer[-1]
+            values.append(z if layer is layers[-1] else ACTIVATIONS[self.activation][0](z))
+        return values
+
+    def sums(self, weights: np.ndarray, loss: Loss, rows: Block) -> tuple[float, np.ndarray]:
+        """The rows' weighted loss, and its gradient."""
+        *values, scores = self.forward(weights, rows.X)
+        losses, slope = loss.values(scores, rows.y)
+        slope, gradient = slope * rows.weight[:, None], np.empty_like(weights)
+        for layer, out, given in reversed(
+            [*zip(self.layers(weights), self.layers(gradient), values, strict=True)]
+        ):
+            out[:-1], out[-1] = given.T @ slope, np.ones(len(slope)) @ slope
+            if given is not rows.X:
+                slope = np.dot(slope, layer[:-1].T)
+                slope *= ACTIVATIONS[self.activation][1](given)
+        return float(rows.weight @ losses), gradient
