@@ -4,7 +4,6 @@ glum."""
 import os
 import time
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,9 +34,10 @@ def compare(
 ) -> None:
     """Each peer gets the loosest tolerance at which it has the same answer, and the fastest
     races."""
-    measure: Callable[[Any], float] = lambda model: objective(
-        ours, X, y, model.coef_, model.intercept_
-    )
+
+    def measure(model: Any) -> float:
+        return objective(ours, X, y, model.coef_, model.intercept_)
+
     goal, best = measure(ours.fit(X, y)) * (1 + SAME), (True, np.inf, "", None)
     for name, peer in peers.items() if os.environ.get("PEERS") != "no" else ():
         for tol in tolerances:

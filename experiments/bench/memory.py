@@ -59,4 +59,20 @@ def logistic() -> None:
         train("Its files under ten names each: 8 GB", "logistic", scratch, *capped)
 
 
-ALL = [logistic]
+def svm() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs.write_parquet(Path(scratch), *inputs.waves(500_000))
+        train(
+            "RBF SVC, 500,000 wave rows",
+            "svc",
+            scratch,
+            "-p",
+            "C=10",
+            "-p",
+            "gamma=2",
+            "--scale",
+            "none",
+        )
+
+
+ALL = [logistic, svm]

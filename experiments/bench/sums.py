@@ -31,18 +31,22 @@ def compare(
 
 def kmeans() -> None:
     for work, X, count in (
-        ("k-means, 1M x 50, k=20", inputs.blobs(1_000_000, 50, 20)[0], 20),
+        ("k-means, 300,000 x 50, k=20", inputs.blobs(300_000, 50, 20)[0], 20),
         ("k-means, cover type, k=50", inputs.cover_type()[0], 50),
         ("k-means, mnist.t, k=10", inputs.mnist("mnist.t")[0], 10),
     ):
-        compare(
-            work,
-            cluster,
-            "KMeans",
-            (X,),
-            lambda model: f"inertia {model.inertia_:.6g}",
-            n_clusters=count,
-            random_state=0,
+
+        def side(name: str, make: Any, X: Any = X, count: int = count) -> Side:
+            return Side(
+                name,
+                lambda: [make(count, random_state=seed).fit(X).inertia_ for seed in range(5)],
+                lambda inertias: f"mean inertia {sum(inertias) / 5:.6g}",
+            )
+
+        race(
+            f"{work}, five seeds",
+            side("mapfit", mapfit.KMeans),
+            side("scikit-learn", cluster.KMeans),
         )
 
 

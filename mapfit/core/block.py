@@ -34,10 +34,14 @@ class Block:
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
         return Block(some_rows(self.X, rows), self.y[rows], self.weight[rows], self.position[rows])
 
-    def tiles(self) -> Iterator["Block"]:
+    def tiles(self, least: int = 0) -> Iterator["Block"]:
         """The rows in float64, in pieces small enough to be read twice from cache."""
         is_sparse, width = sparse.issparse(self.X), max(self.X.shape[1], 8)
-        step = max(SPARSE_TILE_ROWS, width) if is_sparse else max(256, TILE_BYTES // (8 * width))
+        step = (
+            max(SPARSE_TILE_ROWS, 4 * width)
+            if is_sparse
+            else max(256, least, TILE_BYTES // (8 * width))
+        )
         for start in range(0, len(self), step):
             tile = self[start : start + step]
             yield tile if is_sparse else replace(tile, X=np.asarray(tile.X, np.float64))

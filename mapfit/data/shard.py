@@ -46,8 +46,8 @@ class Shard:
         """The labelled rows, encoded. No block is empty, but a shard may be."""
         return iter(cached(self.key, self._encode) if self.key else self._encode())
 
-    def tiles(self) -> Iterator[Block]:
-        return (tile for block in self for tile in block.tiles())
+    def tiles(self, least: int = 0) -> Iterator[Block]:
+        return (tile for block in self for tile in block.tiles(least))
 
     def whole(self) -> Block | None:
         blocks = list(self)

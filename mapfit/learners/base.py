@@ -39,6 +39,7 @@ class Estimator(BaseEstimator):
 
     _task: ClassVar[Task]
     _table_scale: ClassVar[str] = "none"
+    _needs_moments: ClassVar[bool] = True
     _rules: ClassVar[dict[str, Rule]] = RULES
     """These add to those of the base classes."""
     _: KW_ONLY
@@ -75,6 +76,7 @@ class Estimator(BaseEstimator):
             engine=self._engine_for(X),
             n_shards=self.n_shards,
             table_scale=self._table_scale,
+            measure=self._needs_moments,
         )
 
     def _keep(self, prepared: Job, fitted: Fitted) -> None:

@@ -75,6 +75,7 @@ class GaussianNB(_Bayes):
 class MultinomialNB(_Bayes):
     """For counts, such as those of words. `alpha` is added to each."""
 
+    _needs_moments = False
     _rules: ClassVar[dict[str, Rule]] = {"alpha": POSITIVE, "fit_prior": FLAG, "class_prior": PRIOR}
     _: KW_ONLY
     alpha: float = 1.0
@@ -84,10 +85,7 @@ class MultinomialNB(_Bayes):
     def _fit(self, job: Job) -> Fitted:
         totals, lowest = job.profile.totals.classes, job.profile.features.low
         if lowest.min() < 0:
-            name = job.encoding.feature_names[lowest.argmin()]
-            raise InputError(
-                f"Negative values in data passed to MultinomialNB, in {name!r}: use GaussianNB"
-            )
+            raise InputError("Negative values in data passed to MultinomialNB: use GaussianNB")
         counts = job.run(functools.partial(sums.class_sums, len(totals)), name="summing each class")
         prior = _prior(self.class_prior, totals if self.fit_prior else np.ones(len(totals)))
         predictor = Multinomials(totals, prior, counts, float(self.alpha))

@@ -37,9 +37,11 @@ NEWTON_SIZE = 600
 MOST_SQUARED = 8_000
 MOST_INFERRED = 1_000
 GRAM_WORK = 3e11
-"""L-BFGS is preconditioned with a full Gram matrix if factoring that takes fewer operations."""
+"""L-BFGS is preconditioned with full Gram matrices if factoring them takes fewer operations."""
 SAMPLE_PER_COEFFICIENT = 2_000
 START_PER_COEFFICIENT = 400
+BLOCK_ROWS = 10
+"""The rows sampled for a class's Gram matrix, for each feature."""
 
 TROUBLE = {
     "max_iter": "it reached max_iter. Raise that, or use solver='auto'",
@@ -125,6 +127,8 @@ class Glm(Estimator):
             descent.memory = max(descent.memory, min(30, 2**18 // start.size))
         is_sampled = method == "newton" and not job.encoding.is_sparse and not is_squared
         stride = max(1, rows // (SAMPLE_PER_COEFFICIENT * start.size)) if is_sampled else 1
+        if curvature == "blocks" and loss.outputs > 1:
+            stride = max(1, rows // (BLOCK_ROWS * len(start)))
         fit = Fit(objective, descent, curvature, stride, wants_curvature=method != "gd")
         if (target := job.profile.target) is not None:
             power = getattr(loss, "power", 0)
@@ -245,7 +249,7 @@ def _method(job: Job, solver: str, outputs: int, has_l1: bool) -> tuple[str, Cur
         outputs * width**3 < min(GRAM_WORK, 3_000 * job.profile.size)
         and outputs * width**2 < 1 << 25
     )
-    return solver, "kronecker" if is_affordable and width < rows and not has_l1 else "diagonal"
+    return solver, "blocks" if is_affordable and width < rows and not has_l1 else "diagonal"
 
 
 def _start_from_shards(job: Job, fit: Fit) -> None:
@@ -262,4 +266,6 @@ def _start_from_shards(job: Job, fit: Fit) -> None:
     if total := job.run(mapper, name="solving each shard"):
         hessian, pull, cold = total
         fit.retreat = fit.descent.point, cold
-        fit.descent.point = Cholesky.of(hessian).solve(pull)
+        # This leaves at zero what the samples say nothing about, such as a rare category.
+        ridge = 1e-5 * hessian[-1, -1] * np.eye(len(hessian))
+        fit.descent.point = Cholesky.of(hessian + ridge).solve(pull)

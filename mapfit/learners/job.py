@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mapfit.core import plain
+from mapfit.core import plain, threads
 from mapfit.core.block import Block, join
 from mapfit.core.errors import InputError, quote
 from mapfit.core.rounds import Round, Solver, together
@@ -40,6 +40,7 @@ class Job:
         task: Task | None,
         n_shards: int | None,
         table_scale: str,
+        measure: bool,
     ) -> None:
         if n_shards is not None and n_shards < 1:
             raise InputError(f"the number of shards must be at least 1, not {n_shards}")
@@ -48,7 +49,9 @@ class Job:
         columns = Columns(data)
         schema = columns.for_training(task)
         shards = sharding.make_shards(session, columns, schema, n_shards)
-        mapper = functools.partial(survey.survey, data.text_mode != "hashing")
+        mapper = functools.partial(
+            survey.survey, data.text_mode != "hashing", measure or bool(data.scale)
+        )
         found = session.run(Round(mapper, add), shards, "surveying the data")
         assert found is not None
         if not data.holdout:
@@ -130,8 +133,10 @@ class Job:
                 else f"{len(asking)} fits"
             )
             results = self.session.run(plan([ask for _, ask in asking]), self.shards, name)
-            for (solver, _), result in zip(asking, results or (), strict=True):
-                solver.tell(result)
+            # NumPy and SciPy each have a pool of BLAS threads, which spin against each other.
+            with threads.blas(1):
+                for (solver, _), result in zip(asking, results or (), strict=True):
+                    solver.tell(result)
             if saved:
                 saved.offer([solvers, self.rounds])
         if saved:
@@ -166,15 +171,17 @@ def job(
     engine: EngineLike = None,
     n_shards: int | None = None,
     table_scale: str = "none",
+    measure: bool = True,
 ) -> Iterator[Job]:
     """Prepare a data set, arrays or a data frame for rounds of your own. See docs/own-learner.md.
 
     With `task="classify"`, a block's y holds class numbers. `table_scale` applies to a table's
-    numbers when the data set names no scaling.
+    numbers when the data set names no scaling. Without `measure`, the profile may hold only bounds
+    for all features together.
     """
     with session(engine) as live:
         data, classes = inputs.as_dataset(live, X, y, sample_weight, task)
-        prepared = Job(live, data, task, n_shards, table_scale)
+        prepared = Job(live, data, task, n_shards, table_scale, measure)
         if classes is not None:  # The shards know an array's classes by number alone.
             prepared.encoding = dataclasses.replace(prepared.encoding, classes=classes)
         if task == "classify" and len(found := np.asarray(prepared.encoding.classes)) < 2:

@@ -37,16 +37,18 @@ TRIALS = 4
 @dataclass
 class Lloyd:
     centres: np.ndarray
+    mean: np.ndarray
     enough: float
     """It stops when the centres' squared moves sum to no more than this."""
     max_iter: int
     history: list[float] = field(default_factory=list)
+    """The inertia after each step, less the rows' scatter about `mean`, which never changes."""
     status: str = "running"
     empty: list[int] = field(default_factory=list)
 
     @property
     def progress(self) -> str:
-        return f"inertia {self.history[-1]:.9g}" if self.history else "starting"
+        return f"step {len(self.history) + 1}"
 
     def ask(self) -> Round[Any] | None:
         if self.status != "running":
@@ -65,11 +67,9 @@ class Lloyd:
             self.centres[self.empty[: len(result.rows)]] = dense(result.rows.X)
             self.empty, self.status = [], "running" if len(result.rows) else "converged"
             return
-        weights, before = result["weights"][:, None], self.centres
-        self.centres = np.where(
-            weights > 0, result["sums"] / np.where(weights > 0, weights, 1), before
-        )
-        self.history.append(float(result["inertia"]))
+        weights, before = result[1][:, None], self.centres
+        self.centres = np.where(weights > 0, result[0] / np.where(weights > 0, weights, 1), before)
+        self.history.append(-float(np.sum(weights * (self.centres - self.mean) ** 2)))
         self.empty = np.flatnonzero(weights == 0).tolist()
         if np.sum((self.centres - before) ** 2) <= self.enough and not self.empty:
             self.status = "converged"
@@ -110,19 +110,19 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
         if rows < self.n_clusters:
             raise InputError(f"n_samples={rows} should be >= n_clusters={self.n_clusters}")
         enough = self.tol * float(features.variance.mean())
-        starts = [Lloyd(centres, enough, self.max_iter) for centres in self._starts(job, enough)]
+        starts = [
+            Lloyd(centres, features.mean, enough, self.max_iter)
+            for centres in self._starts(job, enough)
+        ]
         best = min(job.drive(starts), key=lambda start: start.history[-1])
+        mapper = functools.partial(kmeans.outcome, best.centres, job.is_in_memory)
+        inertia, labels = job.run(mapper, name="labelling")
         self.__dict__.pop("labels_", None)
-        if job.is_in_memory:
-            inertia, labels = job.run(
-                functools.partial(kmeans.labels, best.centres), name="labelling"
-            )
-            self.labels_ = np.concatenate(labels)
-        else:
-            sums = job.run(functools.partial(kmeans.sums, best.centres), name="measuring")
-            inertia = float(sums["inertia"])
+        if labels:
+            self.labels_ = np.concatenate(list(labels.values()))
+        history = [value - best.history[-1] + float(inertia) for value in best.history]
         trouble = "it reached max_iter" if best.status == "max_iter" else None
-        details = {"iterations": len(best.history), "history": best.history}
+        details = {"iterations": len(best.history), "history": history}
         return Fitted(Centroids(best.centres, features.mean), float(inertia), trouble, details)
 
     def _starts(self, job: Job, enough: float) -> list[np.ndarray]:
@@ -138,7 +138,10 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
 
         def trial(number: int) -> Lloyd:
             return Lloyd(
-                seeded(rows, count, np.random.default_rng([first, number])), enough, 100
+                seeded(rows, count, np.random.default_rng([first, number])),
+                job.profile.features.mean,
+                enough,
+                100,
             ).on(rows)
 
         starts = 1 if isinstance(self.n_init, str) else self.n_init
@@ -150,7 +153,9 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
         """A few weighted rows that stand for all: k-means||'s candidates, which reach the small and
         distant clusters, and a uniform sample, which gives the large ones their shape."""
         count = self.n_clusters
-        rows = job.sample(min(SAMPLE_PER_CLUSTER * count, max(20_000, 10 * count)), first)
+        rows = job.sample(
+            min(SAMPLE_PER_CLUSTER * count, max(job.profile.rows // 16, 2_000, 10 * count)), first
+        )
         if len(rows) == job.profile.rows:
             return rows
         drawn = rows[:1]
@@ -158,12 +163,10 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
             mapper = functools.partial(kmeans.candidates, dense(drawn.X), count, first + draw)
             drawn = join([drawn, job.run(mapper, name="drawing candidates").rows])
         centres = np.array(dense(drawn.X), float)
-        weights = job.run(functools.partial(kmeans.sums, centres), name="weighing candidates")[
-            "weights"
-        ]
+        weights = job.run(functools.partial(kmeans.sums, centres), name="weighing candidates")[1]
         # A candidate's weight is shared with the sampled rows that are nearest to it.
         both = join([drawn, rows])
-        owners = Centres(centres).nearest(both.X)[0]
+        owners = Centres(centres).labels(both.X)
         shares = np.bincount(owners, both.weight, len(centres))
         return replace(
             both, weight=both.weight * (weights / np.where(shares > 0, shares, 1))[owners]

@@ -20,7 +20,9 @@ LOCAL_STEPS = 8
 
 
 def sums(queries: list[Query], shard: Shard) -> list[Sums] | None:
-    return fold(add, (answer(queries, tile) for tile in shard.tiles()))
+    # A tile's Gram matrices should not take longer to add up than to compute.
+    squared = [query.coef.size for query in queries if query.curvature not in (None, "diagonal")]
+    return fold(add, (answer(queries, tile) for tile in shard.tiles(4 * max(squared, default=0))))
 
 
 def factor(centre: np.ndarray, mean: float, shard: Shard) -> np.ndarray:

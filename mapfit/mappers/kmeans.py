@@ -11,20 +11,21 @@ from mapfit.reducers.selections import Lowest
 from mapfit.solvers.lloyd import Centres
 
 
-def sums(centres: np.ndarray, shard: Shard) -> dict[str, np.ndarray] | None:
+def sums(centres: np.ndarray, shard: Shard) -> tuple[np.ndarray, np.ndarray] | None:
     return fold(add, map(Centres(centres).sums, shard.tiles()))
 
 
-def labels(centres: np.ndarray, shard: Shard) -> tuple[float, "Labels"] | None:
-    """The inertia, and each row's cluster."""
-    chosen = Centres(centres)
-    found = [(tile.weight, *chosen.nearest(tile.X)) for tile in shard.tiles()]
-    return sum(weight @ squares for weight, _, squares in found), Labels(one[1] for one in found)
-
-
-class Labels(list[np.ndarray]):
-    def merge(self, other: "Labels") -> "Labels":
-        return Labels(self + other)
+def outcome(
+    centres: np.ndarray, with_labels: bool, shard: Shard
+) -> tuple[float, dict[int, np.ndarray]]:
+    """The inertia and, if wanted, the rows' clusters under each tile's first position."""
+    chosen, inertia, labels = Centres(centres), 0.0, {}
+    for tile in shard.tiles():
+        own, squares = chosen.nearest(tile.X)
+        inertia += tile.weight @ squares
+        if with_labels:
+            labels[tile.position[0]] = own
+    return inertia, labels
 
 
 def candidates(centres: np.ndarray, count: int, seed: int, shard: Shard) -> Lowest | None:

@@ -45,15 +45,15 @@ class Survey:
     sparse_chunks: int = 0
 
 
-def survey(count_words: bool, shard: Shard) -> Survey:
-    total = fold(add, (_survey(shard.index, rows, count_words) for rows in shard.rows())) or Survey(
-        {shard.index: 0}
-    )
+def survey(count_words: bool, measure: bool, shard: Shard) -> Survey:
+    total = fold(
+        add, (_survey(shard.index, rows, count_words, measure) for rows in shard.rows())
+    ) or Survey({shard.index: 0})
     held = {shard.index: len(total.classes.totals) if total.classes else 0}
     return replace(total, shard_classes=held)
 
 
-def _survey(index: int, everything: Rows, count_words: bool) -> Survey:
+def _survey(index: int, everything: Rows, count_words: bool, measure: bool) -> Survey:
     rows, counts = everything.labelled(), {index: len(everything)}
     if not len(rows):
         return Survey(counts)
@@ -66,7 +66,9 @@ def _survey(index: int, everything: Rows, count_words: bool) -> Survey:
         )
     return Survey(
         counts,
-        numbers=Moments.of(rows.numbers),
+        numbers=(Moments.of if measure or not sparse.issparse(rows.numbers) else Moments.bounds)(
+            rows.numbers
+        ),
         widths=None if rows.indexed else Tally(1, {rows.numbers.shape[1]: 1}),
         zero_indices=int(rows.indexed and rows.numbers.indices.min(initial=1) == 0),
         categories=[_tally(column) for column in rows.categories],

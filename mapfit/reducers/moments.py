@@ -57,6 +57,14 @@ class Moments:
                 high,
             )
 
+    @classmethod
+    def bounds(cls, X: Matrix) -> "Moments":
+        """A cheap stand-in for sparse rows, which treats all columns as one."""
+        (rows, width), values = X.shape, X.data
+        low, high = values.min(initial=0), values.max(initial=0)
+        each = (rows, len(values) / max(width, 1), 0 * (low + high), high * high, low, high)
+        return cls(rows, *(np.full(width, value, float) for value in each))
+
     @property
     def variance(self) -> np.ndarray:
         """With missing values at the mean. It is exactly 0 for a constant column."""

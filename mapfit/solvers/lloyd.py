@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from mapfit.core.block import Block, Matrix, dense, squared_lengths
+from mapfit.core.block import Block, Matrix, dense, some_rows, squared_lengths
 from mapfit.core.jit import compiled, reordered
+from mapfit.core.products import times
 
 CELLS = 1 << 17
 """Scores are computed for this many pairs of a row and a centre at a time."""
@@ -14,33 +15,36 @@ class Centres:
     def __init__(self, centres: np.ndarray) -> None:
         # Measuring from the centres' own mean keeps the digits of data that lies far from zero.
         self.points, middle = np.ascontiguousarray(centres), centres.mean(axis=0)
-        self._axes = np.ascontiguousarray(2 * (middle - centres))
-        self._bias = squared_lengths(centres - middle) - self._axes @ middle
+        self._axes = np.ascontiguousarray(2 * (middle - centres).T)
+        self._bias = squared_lengths(centres - middle) - middle @ self._axes
+
+    def labels(self, X: Matrix) -> np.ndarray:
+        """Each row's nearest centre."""
+        labels, step = np.empty(X.shape[0], np.int64), max(64, CELLS // len(self.points))
+        for part in (slice(at, at + step) for at in range(0, len(labels), step)):
+            rows = some_rows(X, part)
+            products = times(rows, self._axes).T if sparse.issparse(X) else self._axes.T @ rows.T
+            _lowest(np.ascontiguousarray(products), self._bias, labels[part])
+        return labels
 
     def nearest(self, X: Matrix) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nearest centre, and its squared distance from that."""
-        rows = X.shape[0]
-        labels, scores = np.empty(rows, np.int64), np.empty(rows)
+        """Each row's label, and its squared distance from that centre."""
+        labels, squares = self.labels(X), np.empty(X.shape[0])
         if sparse.issparse(X):
-            _lowest(np.ascontiguousarray((X @ self._axes.T).T), self._bias, labels, scores)
-            middle = self.points.mean(axis=0)
+            own = self.points[np.repeat(labels, np.diff(X.indptr)), X.indices]
+            change = sparse.csr_matrix((X.data * (X.data - 2 * own), X.indices, X.indptr), X.shape)
             return labels, np.maximum(
-                scores + squared_lengths(X) - 2 * (X @ middle) + middle @ middle, 0
+                squared_lengths(self.points)[labels] + change @ np.ones(X.shape[1]), 0
             )
-        step = max(64, CELLS // len(self.points))
-        for part in (slice(at, at + step) for at in range(0, rows, step)):
-            _lowest(self._axes @ X[part].T, self._bias, labels[part], scores[part])
-        _distances(np.ascontiguousarray(X), self.points, labels, scores)
-        return labels, scores
+        _distances(np.ascontiguousarray(X), self.points, labels, squares)
+        return labels, squares
 
-    def sums(self, tile: Block) -> dict[str, np.ndarray]:
-        """What a step of Lloyd's algorithm needs from some rows."""
-        labels, distances = self.nearest(tile.X)
-        return {
-            "sums": sums_by_label(tile.X, labels, tile.weight, len(self.points)),
-            "weights": np.bincount(labels, tile.weight, len(self.points)),
-            "inertia": tile.weight @ distances,
-        }
+    def sums(self, tile: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Each cluster's sum and weight."""
+        labels, count = self.labels(tile.X), len(self.points)
+        return sums_by_label(tile.X, labels, tile.weight, count), np.bincount(
+            labels, tile.weight, count
+        )
 
 
 def sums_by_label(X: Matrix, labels: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
@@ -73,8 +77,8 @@ def seeded(rows: Block, count: int, random: np.random.Generator) -> np.ndarray:
 
 
 @compiled
-def _lowest(products: np.ndarray, bias: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> None:
-    labels[:], scores[:] = 0, np.inf
+def _lowest(products: np.ndarray, bias: np.ndarray, labels: np.ndarray) -> None:
+    labels[:], scores = 0, np.full(len(labels), np.inf)
     for centre in range(len(bias)):
         for row in range(len(labels)):
             score = products[centre, row] + bias[centre]

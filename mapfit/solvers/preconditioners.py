@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from mapfit.core.plain import plain
+from mapfit.core.threads import spread
 
 
 class Preconditioner(Protocol):
@@ -57,22 +58,26 @@ class Cholesky:
         return np.asarray(solved / self.scale).reshape(gradient.shape)
 
 
-@plain("kronecker")
+@plain("blocks")
 @dataclass(frozen=True)
-class Kronecker:
-    """gram (x) coupling + diag(ridge) (x) I, which falls apart along the coupling's
-    eigenvectors."""
+class Blocks:
+    """A Hessian for each output, and nothing between outputs. Inverses are faster to apply."""
 
-    basis: np.ndarray
-    parts: list[Cholesky]
+    inverses: np.ndarray
 
     @classmethod
-    def of(cls, gram: np.ndarray, coupling: np.ndarray, ridge: np.ndarray) -> "Kronecker":
-        strengths, basis = np.linalg.eigh(coupling / max(coupling.trace(), 1e-300))
-        strengths = np.maximum(strengths, 1e-6)
-        return cls(basis, [Cholesky.of(strength * gram + np.diag(ridge)) for strength in strengths])
+    def of(cls, hessians: np.ndarray) -> "Blocks":
+        def inverse(hessian: np.ndarray) -> np.ndarray:
+            part = Cholesky.of(hessian)
+            lower = linalg.lapack.dpotri(part.factor.T, lower=True)[0]
+            return (lower + np.tril(lower, -1).T) / part.scale / part.scale[:, None]
+
+        return cls(np.array(spread(inverse, list(hessians))))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        turned = (gradient @ self.basis).T
-        solved = [part.solve(column) for part, column in zip(self.parts, turned, strict=True)]
-        return np.asarray(np.column_stack(solved) @ self.basis.T)
+        solved = np.matmul(self.inverses, np.ascontiguousarray(gradient.T)[:, :, None])[:, :, 0].T
+        # Softmax coefficients stay where they sum to zero, and this keeps the solve symmetric
+        # there.
+        return np.ascontiguousarray(
+            solved - solved.mean(axis=1, keepdims=True) * (len(self.inverses) > 1)
+        )

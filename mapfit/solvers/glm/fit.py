@@ -15,7 +15,7 @@ from mapfit.solvers.descent import Descent
 from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Loss, Softmax, Squared
 from mapfit.solvers.glm.sums import Curvature, Query, Sums
-from mapfit.solvers.preconditioners import Cholesky, Diagonal, Kronecker, Preconditioner
+from mapfit.solvers.preconditioners import Blocks, Cholesky, Diagonal, Preconditioner
 from mapfit.solvers.proximal import Proximal
 
 SETTLED = 1e-4
@@ -98,7 +98,7 @@ class Fit:
             return
         before = descent.distance
         if not descent.tell(value, gradient, fresh):
-            self.stride = 1
+            self.stride = 1 if descent.method == "newton" else self.stride
             return
         if isinstance(goal.loss, Softmax) and descent.line:
             # Adding one vector to every class changes no probability: stay where they sum to zero.
@@ -139,8 +139,11 @@ class Fit:
             diagonal = grams + ridge[:, None]
             return Diagonal(np.maximum(diagonal, 1e-12 * grams.max() + 1e-300))
         grams = grams * np.outer(goal.is_free, goal.is_free)
-        if self.curvature == "kronecker":
-            return Kronecker.of(grams, sums["coupling"], ridge)
+        if self.curvature == "blocks":
+            # A sample misses rare features, so no diagonal may fall below the exact one.
+            diagonals = np.einsum("kjj->kj", grams)
+            diagonals[:] = np.maximum(diagonals, sums["diagonals"].T * goal.is_free) + ridge
+            return Blocks.of(grams)
         hessian, outputs = goal.hessian(grams), goal.loss.outputs
         if isinstance(goal.loss, Softmax) and not isinstance(self.descent, Proximal):
             hessian += np.kron(grams.mean(axis=0), np.ones((outputs, outputs)))

@@ -12,6 +12,7 @@ from scipy import sparse
 from mapfit.core.block import Matrix
 from mapfit.core.jit import compiled
 from mapfit.core.plain import plain
+from mapfit.core.products import transposed_times
 
 
 @plain("frame")
@@ -60,14 +61,12 @@ class Frame:
         if sparse.issparse(X):
             shift = self.centre * self.is_filled
             rest = (self.centre - shift)[:, None]
-            values = X.data - shift[X.indices]
-            sums, squares = (
-                sparse.csr_matrix((data, X.indices, X.indptr), shape=X.shape).T @ weights
-                for data in (values, values * values)
-            )
+            values = X.data - shift[X.indices] if shift.any() else X.data
+            sums, squares = (transposed_times(X, weights, data) for data in (values, values**2))
             squares = np.maximum(squares - 2 * rest * sums + rest**2 * total, 0)
         else:
-            squares = np.square(X - self.centre).T @ weights
+            parts = (slice(at, at + 256) for at in range(0, len(X), 256))
+            squares = np.sum([np.square(X[at] - self.centre).T @ weights[at] for at in parts], 0)
         return np.vstack([squares / self.scale[:, None] ** 2, total])
 
 

@@ -32,10 +32,6 @@ class Loss(ABC):
         """The expected value of `terms`, on which standard errors rest."""
         return self.terms(scores, y)
 
-    def coupling(self, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """The weighted sum of the rows' Hessians, (outputs, outputs)."""
-        return np.diag(weight @ self.curvature(scores, y))
-
 
 @plain("squared_loss")
 @dataclass(frozen=True)
@@ -149,9 +145,3 @@ class Softmax(Loss):
 
     def axes(self) -> np.ndarray:
         return np.array([a - b for a, b in itertools.combinations(np.eye(self.outputs), 2)])
-
-    def coupling(self, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        chances = special.softmax(scores, axis=1)
-        shared = chances.T @ (chances * weight[:, None])
-        np.fill_diagonal(shared, 0.0)
-        return np.asarray(np.diag(shared.sum(axis=1)) - shared)

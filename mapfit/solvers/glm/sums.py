@@ -6,12 +6,13 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from mapfit.core.block import Block
-from mapfit.core.folds import Fold
+from mapfit.core.folds import Fold, lots
+from mapfit.core.products import times, transposed_times
 from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Loss
 
 Sums: TypeAlias = dict[str, np.ndarray]
-Curvature: TypeAlias = Literal["full", "kronecker", "diagonal", "expected"]
+Curvature: TypeAlias = Literal["full", "blocks", "diagonal", "expected"]
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,7 @@ class Query:
     """Asks for `loss` and its `gradient` at some raw coefficients, without the penalty.
 
     With `curvature`, the sums also hold `grams` in the frame's coordinates: one for each of the
-    loss's axes ("full"), one for all outputs with their `coupling` ("kronecker"), or only
-    diagonals.
+    loss's axes ("full"), one for each output ("blocks"), or only their diagonals.
 
     "expected" is "full" for the Fisher information. It adds the sum of squared `pearson` residuals,
     and the count of `rows` that have weight.
@@ -46,7 +46,7 @@ class Query:
 def answer(queries: list[Query], tile: Block) -> list[Sums]:
     """The tile's share of each query. All queries share the two matrix products."""
     coef = np.hstack([query.coef for query in queries])
-    scores = tile.X @ coef[:-1] + coef[-1]
+    scores = times(tile.X, coef[:-1]) + coef[-1]
     slopes, ends = np.empty_like(scores), np.cumsum([query.loss.outputs for query in queries])
     owned = [slice(end - query.loss.outputs, end) for query, end in zip(queries, ends, strict=True)]
     answers = []
@@ -55,7 +55,7 @@ def answer(queries: list[Query], tile: Block) -> list[Sums]:
         losses, slope = query.loss.values(scores[:, own], tile.y)
         np.multiply(slope, weight[:, None], out=slopes[:, own])
         answers.append({"loss": weight @ losses} | _curvature(query, tile, scores[:, own], weight))
-    gradient = np.vstack([tile.X.T @ slopes, slopes.sum(axis=0)])
+    gradient = np.vstack([transposed_times(tile.X, slopes), slopes.sum(axis=0)])
     return [sums | {"gradient": gradient[:, own]} for sums, own in zip(answers, owned, strict=True)]
 
 
@@ -70,15 +70,26 @@ def _curvature(query: Query, tile: Block, scores: np.ndarray, weight: np.ndarray
         pearson = loss.values(scores, y)[1][:, 0] ** 2 / np.maximum(information[:, 0], 1e-300)
         grams = frame.grams(X, information * weight[:, None])
         return {"grams": grams, "pearson": weight @ pearson, "rows": np.sum(weight > 0)}
+    if query.curvature == "blocks":
+        return _blocks(frame, tile, loss.curvature(scores, y) * weight[:, None], query.stride)
     if rough := query.stride > 1:
         some = slice(None, None, query.stride)
         X, y, scores = X[some], y[some], scores[some]
         weight = weight[some] * (len(tile) / len(y))
-    if query.curvature == "full":
-        return {"grams": frame.grams(X, loss.terms(scores, y) * weight[:, None], rough)}
-    return {
-        "grams": frame.grams(X, (loss.curvature(scores, y).sum(axis=1) * weight)[:, None], rough)[
-            0
-        ],
-        "coupling": loss.coupling(scores, y, weight),
-    }
+    return {"grams": frame.grams(X, loss.terms(scores, y) * weight[:, None], rough)}
+
+
+def _blocks(frame: Frame, tile: Block, curvature: np.ndarray, stride: int) -> Sums:
+    """Each output's Gram matrix, from the rows that count most for it, and its exact diagonal."""
+    drawn, grams = lots(tile.position, 0), []
+    for weight in curvature.T:
+        chance = (
+            np.minimum(weight / max(stride * weight.mean(), 1e-300), 1)
+            if stride > 1
+            else weight > 0
+        )
+        rows = np.flatnonzero(drawn < chance)
+        grams.append(
+            frame.grams(tile.X[rows], (weight[rows] / chance[rows])[:, None], stride > 1)[0]
+        )
+    return {"grams": np.array(grams), "diagonals": frame.gram_diagonal(tile.X, curvature)}

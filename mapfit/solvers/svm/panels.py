@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapfit.core.jit import compiled, inlined
-from mapfit.solvers.svm.simd import WIDE_BYTES, exp2, filled, maximum, minimum, store, wide
+from mapfit.core.simd import WIDE_BYTES, aligned_zeros, exp2, filled, maximum, minimum, store, wide
 
 LINEAR, POLY, RBF, SIGMOID = range(4)
 LOG2E = 1 / math.log(2)
@@ -50,14 +50,6 @@ class Panel(NamedTuple):
     slots: np.ndarray
     """Where each sparse column's vector starts. Columns not in use share the zeros."""
     lanes: int
-
-
-@compiled
-def aligned_zeros(size: int, like: np.ndarray) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
-    spare = np.zeros(size + 16, like.dtype)
-    start = (64 - np.int64(spare.ctypes.data % 64)) % 64 // like.itemsize
-    return spare[start : start + size]
 
 
 @compiled

@@ -9,8 +9,16 @@ from typing import Any
 import numpy as np
 
 from mapfit.core.jit import compiled, inlined
-from mapfit.solvers.svm.panels import aligned_zeros
-from mapfit.solvers.svm.simd import NARROW_BYTES, filled, if_greater, lane, maximum, narrow, store
+from mapfit.core.simd import (
+    NARROW_BYTES,
+    aligned_zeros,
+    filled,
+    if_greater,
+    lane,
+    maximum,
+    narrow,
+    store,
+)
 
 FLAT = 1e-12
 """The curvature assumed along a pair that has none, such as two equal rows."""

@@ -11,9 +11,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
+
+from mapfit.core.jit import compiled
 
 WIDE_BYTES = 256
 """Eight AVX registers: enough independent sums to keep the multipliers busy."""
@@ -153,3 +156,11 @@ def exp2(_: Any, power: Any) -> Any:
         return builder.fmul(series, builder.bitcast(scale, x.type))
 
     return _lanewise(operation, (power,))
+
+
+@compiled
+def aligned_zeros(size: int, like: np.ndarray) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    spare = np.zeros(size + 16, like.dtype)
+    start = (64 - np.int64(spare.ctypes.data % 64)) % 64 // like.itemsize
+    return spare[start : start + size]
