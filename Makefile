@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Benchmarks let OpenBLAS choose its own kernels, for every side.
 EXPERIMENT := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE DATA=$(DATA) $(BIN)/python -m
 
-.PHONY: help demo test lint check cluster-up cluster-down bench harp clean
+.PHONY: help demo test lint check cluster-up cluster-down bench harp alchemy clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -38,6 +38,9 @@ bench: $(VENV)/.bench ## Time mapfit beside its peers; ONLY=svm runs a part
 
 harp: $(VENV)/.dev ## Run Harp's iterative SVM beside the cascade, on HDFS
 	$(EXPERIMENT) experiments.harp
+
+alchemy: $(VENV)/.dev ## Tabulate and plot Software Alchemy's time and error by chunks
+	$(EXPERIMENT) experiments.alchemy
 
 clean: ## Remove the environment and all outputs
 	rm -rf $(VENV) build dist out *.egg-info

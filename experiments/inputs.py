@@ -105,3 +105,19 @@ def cover_type() -> tuple[np.ndarray, np.ndarray]:
     return np.ascontiguousarray(table.drop(columns="Cover_Type"), float), table[
         "Cover_Type"
     ].to_numpy()
+
+
+def ratings(rows: int, users: int, items: int, seed: int = 0) -> pa.Table:
+    """Ratings of rank 5 with noise of deviation 0.5. Some items are far more popular than
+    others."""
+    random = np.random.default_rng(seed)
+    user, item = random.integers(users, size=rows), (items * random.random(rows) ** 2).astype(int)
+    tastes, traits = (random.normal(0, 0.6, (count, 5)) for count in (users, items))
+    rating = 3.5 + np.einsum("ij,ij->i", tastes[user], traits[item]) + random.normal(0, 0.5, rows)
+    return pa.table({"user": user, "item": item, "rating": rating})
+
+
+def lectures() -> Any:
+    """InstEval, as a data frame."""
+    table = pyarrow.csv.read_csv(path("ratings/InstEval.csv.gz")).to_pandas()
+    return table.rename(columns={"s": "user", "d": "item", "y": "rating"})

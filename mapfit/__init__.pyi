@@ -12,10 +12,16 @@ from .engines import LocalEngine as LocalEngine
 from .engines import MrjobEngine as MrjobEngine
 from .engines import SparkEngine as SparkEngine
 from .engines import session as session
+from .learners.alchemy import AlchemyClassifier as AlchemyClassifier
+from .learners.alchemy import AlchemyRegressor as AlchemyRegressor
+from .learners.alchemy import KNeighborsClassifier as KNeighborsClassifier
+from .learners.alchemy import KNeighborsRegressor as KNeighborsRegressor
 from .learners.bayes import GaussianNB as GaussianNB
 from .learners.bayes import MultinomialNB as MultinomialNB
 from .learners.catalogue import load as load
 from .learners.catalogue import save as save
+from .learners.forest import RandomForestClassifier as RandomForestClassifier
+from .learners.forest import RandomForestRegressor as RandomForestRegressor
 from .learners.job import job as job
 from .learners.kmeans import KMeans as KMeans
 from .learners.linear import ElasticNet as ElasticNet
@@ -27,6 +33,9 @@ from .learners.logistic import LogisticRegression as LogisticRegression
 from .learners.mlp import MLPClassifier as MLPClassifier
 from .learners.mlp import MLPRegressor as MLPRegressor
 from .learners.pca import PCA as PCA
+from .learners.recommenders import ALS as ALS
+from .learners.recommenders import MixedEffects as MixedEffects
+from .learners.recommenders import NearestUsers as NearestUsers
 from .learners.steps import Binarizer as Binarizer
 from .learners.steps import KBinsDiscretizer as KBinsDiscretizer
 from .learners.steps import MaxAbsScaler as MaxAbsScaler

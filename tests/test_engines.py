@@ -28,6 +28,11 @@ LEARNERS = [
     (mapfit.GaussianNB(), "city"),
     (mapfit.MultinomialNB(), "bought"),
     (mapfit.MLPClassifier(4, tol=0.5), "bought"),
+    (mapfit.AlchemyClassifier("sklearn.svm.SVC", n_chunks=2), "city"),
+    (mapfit.RandomForestRegressor(6, n_chunks=2), "spent"),
+    (mapfit.ALS(2, user="age", item="city", max_iter=2), "spent"),
+    (mapfit.MixedEffects(user="age", item="city"), "spent"),
+    (mapfit.NearestUsers(user="age", item="city"), "spent"),
     (mapfit.KMeans(3), "spent"),
     (mapfit.PCA(2), "spent"),
     (mapfit.KBinsDiscretizer(encode="ordinal"), "spent"),
@@ -68,7 +73,11 @@ def test_the_same_shards_give_the_same_model(learner, label, engine, tmp_path):
         there.objective_ == pytest.approx(here.objective_, rel=1e-10)
         and there.n_rounds_ == here.n_rounds_
     )
-    np.testing.assert_allclose(there._scores(frame), here._scores(frame), atol=1e-8)
+    np.testing.assert_allclose(
+        there._scores(frame),
+        here._scores(frame),
+        atol=1e-6 if hasattr(learner, "covariates") else 1e-8,
+    )
 
 
 def count_above(limit, shard):

@@ -2,13 +2,25 @@
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mapfit
 from mapfit.learners.catalogue import LEARNERS, STEPS
 from tests import samples
 
-ESTIMATORS = [getattr(mapfit, name)() for name in sorted({*LEARNERS.values(), *STEPS.values()})]
+NAMES = {*LEARNERS.values(), *STEPS.values()} - {
+    "ALS",
+    "MixedEffects",
+    "NearestUsers",
+}  # They take ids.
+SETTINGS = {
+    "AlchemyClassifier": {"estimator": LogisticRegression(tol=1e-9)},
+    "AlchemyRegressor": {"estimator": Ridge(solver="cholesky", fit_intercept=False)},
+    "RandomForestClassifier": {"n_estimators": 5},
+    "RandomForestRegressor": {"n_estimators": 5},
+}
+ESTIMATORS = [getattr(mapfit, name)(**SETTINGS.get(name, {})) for name in sorted(NAMES)]
 ESTIMATORS += [mapfit.CascadeSVC(probability=True), mapfit.LogisticRegression(l1_ratio=0.5)]
 
 
@@ -16,7 +28,9 @@ def expected_failures(estimator):
     reasons = {
         mapfit.CascadeSVC
         | mapfit.CascadeSVR: "it compares to 1e-7, and the solver stops at tol=1e-3",
-        mapfit.KMeans: "the random start depends on the rows' positions",
+        mapfit.KMeans
+        | mapfit.RandomForestClassifier
+        | mapfit.RandomForestRegressor: "random choices depend on the rows' positions",
         mapfit.MLPClassifier | mapfit.MLPRegressor: "the start is scaled by unweighted moments",
     }
     return {

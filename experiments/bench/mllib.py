@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pyspark.ml import classification, clustering, feature, regression
+import pyarrow.parquet as pq
+from pyspark.ml import classification, clustering, feature, recommendation, regression
 from pyspark.ml.linalg import Vectors
 
 import mapfit
@@ -150,4 +151,36 @@ def unsupervised() -> None:
     )
 
 
-ALL = [logistic, regressions, classifiers, unsupervised]
+def als() -> None:
+    table = inputs.ratings(10_100_000, 70_000, 10_000)
+    test, peer = (
+        table.slice(0, 100_000).to_pandas(),
+        recommendation.ALS(rank=10, regParam=0.05, numUserBlocks=2, numItemBlocks=2),
+    )
+
+    def error(predicted: Any, rating: Any) -> str:
+        return f"test RMSE {np.sqrt(np.mean((predicted - rating) ** 2)):.4f}"
+
+    def theirs(model: Any) -> str:
+        scored = model.transform(spark().createDataFrame(test)).toPandas()
+        return error(scored["prediction"], scored["rating"])
+
+    with tempfile.TemporaryDirectory() as folder:
+        for part in range(4):
+            pq.write_table(
+                table.slice(100_000 + part * 2_500_000, 2_500_000), f"{folder}/{part}.parquet"
+            )
+        peer.fit(spark().read.parquet(folder).limit(20_000))
+        ours = mapfit.ALS(alpha=0.05, engine="spark")
+        race(
+            "ALS, 10M ratings, rank 10",
+            Side(
+                "mapfit",
+                lambda: ours.fit(mapfit.read(folder)),
+                lambda model: error(model.predict(test), test["rating"]),
+            ),
+            Side("MLlib", lambda: peer.fit(spark().read.parquet(folder)), theirs),
+        )
+
+
+ALL = [logistic, regressions, classifiers, unsupervised, als]

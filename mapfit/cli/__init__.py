@@ -28,6 +28,7 @@ for command in (
     preparing.jobs,
     applying.predict,
     applying.evaluate,
+    applying.recommend,
     storing.show,
     storing.models,
     storing.promote,

@@ -1,5 +1,6 @@
 """The commands that apply a stored model to data."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -35,12 +36,7 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **given: Any)
         counts, text = scoring.predictions(
             session, loaded, rows, given["shards"], given["proba"], given["keep"]
         )
-        if target:
-            files.write(target, text)
-        else:
-            with click.open_file("-", "wb") as stdout:
-                stdout.writelines(text)
-                stdout.flush()
+        _write(target, text)
     if not given["quiet"]:
         console.note(
             f"{summary.counted(counts['rows'], 'row')} predicted; {summary.repairs(counts)}"
@@ -76,6 +72,48 @@ def evaluate(model: str, data: tuple[str, ...], **given: Any) -> None:
         console.print_json({"model": str(version)} | scores)
     else:
         console.print_rows([("model", version), *summary.scores(scores, origin)])
+
+
+@click.command(short_help="Write each user's best unrated items.")
+@click.argument("model")
+@options.data
+@click.option("--top", type=click.IntRange(1), default=10, metavar="N", help="Items for each user.")
+@click.option("--output", metavar="FILE", help="Where to write. By default, stdout.")
+@options.file_format
+@options.running
+def recommend(model: str, data: tuple[str, ...], output: str | None, **given: Any) -> None:
+    """For each user in the ratings DATA, write as CSV the best items that they have not rated
+    there."""
+    import pyarrow as pa
+
+    from mapfit.data.writing import csv_rows
+    from mapfit.learners.recommending import top_items
+
+    loaded, target = (
+        store.resolve(model).load(),
+        _target(output, data) if output and output != "-" else None,
+    )
+
+    def text() -> Iterator[bytes]:
+        for number, table in enumerate(
+            top_items(session, loaded, options.dataset(data, given), given["top"])
+        ):
+            if not number:
+                yield csv_rows([pa.array([name]) for name in table.column_names])
+            if table.num_rows:
+                yield csv_rows([column.combine_chunks() for column in table.columns])
+
+    with options.connected(given) as session:
+        _write(target, text())
+
+
+def _write(target: str | None, text: Iterator[bytes]) -> None:
+    if target:
+        files.write(target, text)
+        return
+    with click.open_file("-", "wb") as stdout:
+        stdout.writelines(text)
+        stdout.flush()
 
 
 def _target(output: str, data: tuple[str, ...]) -> str:

@@ -19,7 +19,13 @@ def assignments(words: Iterable[str], option: str) -> dict[str, str]:
 
 
 def made(name: str, class_name: str, parameters: dict[str, Any]) -> "Estimator":
-    estimator = estimator_class(class_name)()
+    if name.startswith("alchemy"):
+        estimator, parameters = (
+            _alchemy(parameters.get("estimator")),
+            {key: text for key, text in parameters.items() if key != "estimator"},
+        )
+    else:
+        estimator = estimator_class(class_name)()
     known = sorted(estimator.get_params().keys() - {"engine"})
     if unknown := parameters.keys() - known:
         remedy = ". For a penalty, use ridge or lasso" * (name == "linear" and "alpha" in unknown)
@@ -29,6 +35,17 @@ def made(name: str, class_name: str, parameters: dict[str, Any]) -> "Estimator":
     estimator.set_params(**{key: value(text) for key, text in parameters.items()})
     estimator.check_parameters()
     return estimator
+
+
+def _alchemy(path: str | None) -> "Estimator":
+    from sklearn.base import is_classifier
+
+    from mapfit.learners.alchemy import AlchemyClassifier, AlchemyRegressor, imported
+
+    if not path:
+        raise InputError("name the estimator to scale, as in -p estimator=sklearn.svm.SVC")
+    member = imported(path)
+    return (AlchemyClassifier if is_classifier(member) else AlchemyRegressor)(member)
 
 
 def step(text: str) -> "Estimator":

@@ -70,7 +70,17 @@ def describe(model: "Model") -> list[Row]:
     outcome = "converged" if training["converged"] else "DID NOT CONVERGE"
     effort = f"{counted(training['rounds'], 'round')} on {counted(training['shards'], 'shard')}"
     solver = f"{training['solver']}, " if "solver" in training else ""
-    rows.append(("fit", f"{outcome}: {solver}{effort}, objective {training['objective']:.9g}"))
+    objective = f", objective {training['objective']:.9g}" if training["objective"] else ""
+    rows.append(("fit", f"{outcome}: {solver}{effort}{objective}"))
+    if "chunks" in training:
+        rows.append(("chunks", str(training["chunks"])))
+    if "variances" in training:
+        rows.append(
+            (
+                "variances",
+                ", ".join(f"{name} {value:.4g}" for name, value in training["variances"].items()),
+            )
+        )
     if "gap" in training:
         counts = " > ".join(f"{step['support_vectors']:,}" for step in training["history"])
         rows.append(

@@ -21,7 +21,10 @@ _names: dict[type, str] = {}
 
 
 def plain(name: str) -> Callable[[T], T]:
-    """Register a dataclass. Its name and its fields' names become part of the stored format."""
+    """Register a dataclass. Its name and its fields' names become part of the stored format.
+
+    A class whose fields are not plain converts them in `to_plain` and `of_plain`.
+    """
 
     def register(cls: T) -> T:
         _classes[name], _names[cls] = cls, name
@@ -40,6 +43,7 @@ def flatten(value: Any, arrays: dict[str, np.ndarray], path: str) -> Any:
         value = value.item()
     if type(value) in _names:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = value.to_plain() if hasattr(value, "to_plain") else fields
         return {"$type": _names[type(value)], **children(fields)}
     if sparse.issparse(value):
         parts = {"data": value.data, "indices": value.indices, "indptr": value.indptr}
@@ -71,7 +75,7 @@ def rebuild(tree: Any, arrays: dict[str, np.ndarray]) -> Any:
     fields = {key: rebuild(item, arrays) for key, item in tree.items() if not key.startswith("$")}
     match tree:
         case {"$type": name}:
-            return _classes[name](**fields)
+            return getattr(_classes[name], "of_plain", _classes[name])(**fields)
         case {"$csr": shape}:
             parts = (fields["data"], fields["indices"], fields["indptr"])
             matrix = sparse.csr_matrix(parts, shape=tuple(shape))

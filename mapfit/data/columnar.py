@@ -15,6 +15,8 @@ from mapfit.data.table import Names, partition_columns, to_rows
 from mapfit.data.values import Notation
 
 CHUNK_BYTES = 1 << 24
+SHUFFLED = b"mapfit.shuffled"
+"""In a file's metadata, this says that its rows are a random part of the data."""
 MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow"}
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mapfit.core.errors import InputError
-from mapfit.core.limits import MAX_FEATURE_INDEX
+from mapfit.core.limits import MAX_CATEGORIES, MAX_FEATURE_INDEX
 from mapfit.data.dialect import FileOptions
 from mapfit.data.encoding import Encoding
 from mapfit.data.sources import MemorySource, Source, open_sources
@@ -42,6 +42,7 @@ class Dataset:
     vocabulary: int = VOCABULARY
     scale: str | None = None
     holdout: Holdout | None = None
+    most_categories: int = MAX_CATEGORIES
     through: Encoding | None = None
     """Fitted steps that the rows pass through as they are read. A learner sees only their
     output."""

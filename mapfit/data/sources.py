@@ -67,6 +67,7 @@ class ColumnarSource(Source):
     kind: str
     notation: Notation
     groups: tuple[tuple[int, int], ...]
+    is_shuffled: bool
 
     def cut(self, size: int, finely: bool) -> Sequence[Piece]:
         pieces, first = [], 0
@@ -219,7 +220,16 @@ def _open(file: File, options: FileOptions, dialects: dict[bytes, Dialect]) -> S
             sum(length for _, length in groups),
             table.notation_of(sample, options.decimal),
         )
-        return ColumnarSource(file.name, size, columns, file, kind, notation, tuple(groups))
+        return ColumnarSource(
+            file.name,
+            size,
+            columns,
+            file,
+            kind,
+            notation,
+            tuple(groups),
+            columnar.SHUFFLED in (sample.schema.metadata or {}),
+        )
     codec = next((codec for start, codec in CODECS.items() if magic.startswith(start)), None)
     file = dataclasses.replace(file, codec=codec)
     head, size = file.head(), file.size * (INFLATION if codec else 1)

@@ -74,10 +74,13 @@ class Estimator(BaseEstimator):
             sample_weight,
             task=self._task,
             engine=self._engine_for(X),
-            n_shards=self.n_shards,
+            n_shards=self._shard_count(),
             table_scale=self._table_scale,
             measure=self._needs_moments,
         )
+
+    def _shard_count(self) -> int | None:
+        return self.n_shards
 
     def _keep(self, prepared: Job, fitted: Fitted) -> None:
         profile = prepared.profile
@@ -94,7 +97,7 @@ class Estimator(BaseEstimator):
             **fitted.details,
         }
         parameters = {
-            name: None if isinstance(value, np.random.RandomState) else value
+            name: _recorded(value)
             for name, value in self.get_params(deep=False).items()
             if name != "engine"
         }
@@ -185,6 +188,13 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _recorded(value: Any) -> Any:
+    """A parameter as a model can store it."""
+    if isinstance(value, np.random.RandomState):
+        return None
+    return " ".join(repr(value).split()) if hasattr(value, "get_params") else value
 
 
 class Predicting(Estimator):

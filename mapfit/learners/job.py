@@ -49,9 +49,10 @@ class Job:
         columns = Columns(data)
         schema = columns.for_training(task)
         shards = sharding.make_shards(session, columns, schema, n_shards)
-        mapper = functools.partial(
-            survey.survey, data.text_mode != "hashing", measure or bool(data.scale)
+        asked = survey.Questions(
+            data.text_mode != "hashing", measure or bool(data.scale), data.most_categories
         )
+        mapper = functools.partial(survey.survey, asked)
         found = session.run(Round(mapper, add), shards, "surveying the data")
         assert found is not None
         if not data.holdout:
@@ -76,6 +77,7 @@ class Job:
             )
             for shard in shards
         ]
+        self.is_shuffled = all(getattr(source, "is_shuffled", False) for source in columns.sources)
         self._identity = "" if data.memory else repr(columns.sources)
         if encoding.vocabularies:
             measured = Features.of(self.run(survey.moments, name="measuring the words"))
@@ -113,12 +115,16 @@ class Job:
         return result  # type: ignore[return-value]  # None only if every mapper gave None.
 
     def drive(
-        self, solvers: Sequence[S], plan: Callable[[list[Any]], Round[list[Any]]] = together
+        self,
+        solvers: Sequence[S],
+        plan: Callable[[list[Any]], Round[list[Any]]] = together,
+        tasks: Sequence[Any] = (),
     ) -> list[S]:
         """Advance all the solvers, in shared rounds, until none asks for more. Returns their
         states.
 
         `plan` makes one round of their requests. By default each request is itself a `Round`.
+        It maps the shards, unless there are other `tasks`.
         Solvers that are `plain` state are saved between rounds, and resumed by the same job.
         """
         saved = self._checkpoint(solvers)
@@ -132,7 +138,7 @@ class Job:
                 if len(solvers) == 1
                 else f"{len(asking)} fits"
             )
-            results = self.session.run(plan([ask for _, ask in asking]), self.shards, name)
+            results = self.session.run(plan([ask for _, ask in asking]), tasks or self.shards, name)
             # NumPy and SciPy each have a pool of BLAS threads, which spin against each other.
             with threads.blas(1):
                 for (solver, _), result in zip(asking, results or (), strict=True):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapfit.core.errors import InputError, quote
-from mapfit.core.limits import MAX_CATEGORIES, MAX_CLASSES
+from mapfit.core.limits import MAX_CLASSES
 from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
 from mapfit.data.encoding import Encoding
@@ -201,7 +201,7 @@ def _check_categories(column: str, tally: Tally, rows: int, trusted: bool) -> No
     values, name = list(tally.totals), quote(column)
     if tally.is_over:
         raise InputError(
-            f"column {name} has more than the limit of {MAX_CATEGORIES:,} categories: name it in"
+            f"column {name} has more than the limit of {tally.limit:,} categories: name it in"
             " --text, or leave it"
             " out with --ignore"
         )

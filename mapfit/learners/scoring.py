@@ -25,7 +25,7 @@ from mapfit.models.model import Model
 from mapfit.reducers import add, concatenate
 
 
-def _prepare(
+def prepare(
     session: Session,
     model: Model,
     data: Dataset,
@@ -53,7 +53,7 @@ def evaluation(
     session: Session, model: Model, data: Dataset, n_shards: int | None = None
 ) -> scoring.Evaluation:
     """The sums behind the model's metrics on the labelled rows."""
-    model, shards = _prepare(session, model, data, n_shards, labelled=True)
+    model, shards = prepare(session, model, data, n_shards, labelled=True)
     total = session.run(
         Round(functools.partial(scoring.evaluate, model), add), shards, "evaluating"
     )
@@ -90,7 +90,7 @@ def scores(
     session: Session, model: Model, data: Dataset, n_shards: int | None = None
 ) -> np.ndarray:
     """Every row's scores, in the driver's memory."""
-    model, shards = _prepare(session, model, data, n_shards, labelled=False)
+    model, shards = prepare(session, model, data, n_shards, labelled=False)
     parts = session.run(
         Round(functools.partial(scoring.scores, model), concatenate), shards, "predicting"
     )
@@ -118,7 +118,7 @@ def predictions(
         names += [f"probability_{name}" for name in np.asarray(model.encoding.classes)]
     if len(set(names)) < len(names):
         raise InputError("--keep names a column that the output has already")
-    model, shards = _prepare(
+    model, shards = prepare(
         session, model, data, n_shards, labelled=False, keep=list(dict.fromkeys(keep))
     )
     folder = session.folder()

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from mapfit.core import files
 from mapfit.core.folds import lots
+from mapfit.data.columnar import SHUFFLED
 from mapfit.data.rows import INDEXED
 from mapfit.data.shard import Shard
 from mapfit.data.writing import arrow_file, to_table
@@ -45,5 +46,5 @@ def gather(categorical: set[str], task: tuple[list[str], str]) -> int:
         columns[INDEXED] = pa.StructArray.from_arrays(
             [kind, widest, *stored], fields=list(table[INDEXED].type)
         )
-    files.write(uri, arrow_file(pa.table(columns)))
+    files.write(uri, arrow_file(pa.table(columns, metadata={SHUFFLED: b""})))
     return int(table.num_rows)

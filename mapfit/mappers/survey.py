@@ -7,7 +7,7 @@ from scipy import sparse
 
 from mapfit.core.block import Block
 from mapfit.core.folds import lots
-from mapfit.core.limits import MAX_CATEGORIES, MAX_CLASSES
+from mapfit.core.limits import MAX_CLASSES
 from mapfit.core.rounds import fold
 from mapfit.data.encoding import MISSING
 from mapfit.data.rows import Coded, Rows, canonical
@@ -45,15 +45,22 @@ class Survey:
     sparse_chunks: int = 0
 
 
-def survey(count_words: bool, measure: bool, shard: Shard) -> Survey:
-    total = fold(
-        add, (_survey(shard.index, rows, count_words, measure) for rows in shard.rows())
-    ) or Survey({shard.index: 0})
+@dataclass(frozen=True)
+class Questions:
+    count_words: bool
+    measure: bool
+    most_categories: int
+
+
+def survey(asked: Questions, shard: Shard) -> Survey:
+    total = fold(add, (_survey(shard.index, rows, asked) for rows in shard.rows())) or Survey(
+        {shard.index: 0}
+    )
     held = {shard.index: len(total.classes.totals) if total.classes else 0}
     return replace(total, shard_classes=held)
 
 
-def _survey(index: int, everything: Rows, count_words: bool, measure: bool) -> Survey:
+def _survey(index: int, everything: Rows, asked: Questions) -> Survey:
     rows, counts = everything.labelled(), {index: len(everything)}
     if not len(rows):
         return Survey(counts)
@@ -66,13 +73,13 @@ def _survey(index: int, everything: Rows, count_words: bool, measure: bool) -> S
         )
     return Survey(
         counts,
-        numbers=(Moments.of if measure or not sparse.issparse(rows.numbers) else Moments.bounds)(
-            rows.numbers
-        ),
+        numbers=(
+            Moments.of if asked.measure or not sparse.issparse(rows.numbers) else Moments.bounds
+        )(rows.numbers),
         widths=None if rows.indexed else Tally(1, {rows.numbers.shape[1]: 1}),
         zero_indices=int(rows.indexed and rows.numbers.indices.min(initial=1) == 0),
-        categories=[_tally(column) for column in rows.categories],
-        words=[WordCounts.of(bag) for bag in rows.texts] if count_words else None,
+        categories=[_tally(column, asked.most_categories) for column in rows.categories],
+        words=[WordCounts.of(bag) for bag in rows.texts] if asked.count_words else None,
         classes=classes,
         weight=float(weight.sum()),
         weighted_rows=int(np.count_nonzero(weight)),
@@ -82,13 +89,13 @@ def _survey(index: int, everything: Rows, count_words: bool, measure: bool) -> S
     )
 
 
-def _tally(column: Coded) -> Tally:
+def _tally(column: Coded, limit: int) -> Tally:
     counts: dict[str, int] = {}
     for value, count in zip((*column.values, MISSING), column.totals().tolist(), strict=True):
         if count:
             name = canonical(value)
             counts[name] = counts.get(name, 0) + count
-    return Tally(MAX_CATEGORIES, counts)
+    return Tally(limit, counts)
 
 
 def moments(shard: Shard) -> Moments | None:

@@ -13,6 +13,7 @@ import mapfit
 from mapfit.core import plain
 from mapfit.core.errors import InputError
 from mapfit.core.manifest import ARRAYS, FORMAT_VERSION, MANIFEST, ONNX, seal, verified
+from mapfit.models import ensembles, foreign, ratings, trees  # noqa: F401  They register their classes.
 from mapfit.models.model import Model
 
 _STATE = ("parameters", "encoding", "predictor", "guess", "threshold")
@@ -60,6 +61,8 @@ def unpack(name: str, manifest: dict[str, Any], read: Callable[[str], bytes]) ->
         return Model(
             manifest["learner"], training=manifest["training"], metrics=manifest["metrics"], **state
         )
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
     except (KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(
             f"{name} is damaged, or of a kind that needs a newer mapfit: {error!r}"

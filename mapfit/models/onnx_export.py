@@ -7,13 +7,15 @@ import onnxruntime
 import pyarrow as pa
 
 from mapfit.core.block import dense
-from mapfit.core.errors import InputError
 from mapfit.data.rows import Coded, Rows
 from mapfit.data.steps import Scaling
 from mapfit.data.text import WORD, Bag
 from mapfit.models import onnx_graph
+from mapfit.models.ensembles import Ensemble
 from mapfit.models.model import Model
+from mapfit.models.onnx_features import ExportError
 from mapfit.models.predictors import SupportVectors
+from mapfit.models.trees import Trees
 
 MAX_WEIGHTS = 1 << 26
 """256 MB in float32. A phone is unlikely to load more."""
@@ -24,20 +26,17 @@ LARGE_OFFSET = 3e4
 PROBES = 256
 
 
-class ExportError(InputError):
-    """The model has no faithful graph of a size that a phone can run."""
-
-
 def export(model: Model) -> tuple[bytes, dict[str, Any]]:
     """The graph, and what a client must know to feed it."""
     encoding = model.encoding
     if any(words.mode == "hashing" for words in encoding.vocabularies):
         raise ExportError("ONNX has no operator that hashes words: use --text-mode tfidf")
-    if (weights := _weights(model)) > MAX_WEIGHTS:
+    if (weights := _weights(model.predictor, encoding.width)) > MAX_WEIGHTS:
         raise ExportError(
             f"its graph would hold {weights:,} weights, above the limit of {MAX_WEIGHTS:,}"
         )
     is_far = (np.abs(encoding.mean) > LARGE_OFFSET * encoding.deviation) & (encoding.deviation > 0)
+    is_far &= not isinstance(model.predictor, Trees)  # They were grown on float32 values.
     offsets = np.where(is_far, encoding.mean, 0.0)
     feed, rows = _probes(model, offsets)
     with np.errstate(all="ignore"):
@@ -64,9 +63,11 @@ def export(model: Model) -> tuple[bytes, dict[str, Any]]:
     )
 
 
-def _weights(model: Model) -> int:
+def _weights(svm: Any, width: int) -> int:
     """A graph holds support vectors densely. Other models are as large as they are in memory."""
-    svm, width = model.predictor, model.encoding.width
+    if isinstance(svm, Ensemble):
+        return sum(_weights(member.predictor, width) for member in svm.members if member.predictor)
+    svm = getattr(svm, "estimator", svm)
     if not isinstance(svm, SupportVectors):
         return sum(array.size for array in vars(svm).values() if isinstance(array, np.ndarray))
     pairs, vectors = len(svm.bias), len(svm.beta)
@@ -122,7 +123,12 @@ def _disagreement(
     """The largest difference in score, or infinity if a label differs away from the boundary."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    outputs = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"]).run(None, feed)
+    try:
+        outputs = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"]).run(
+            None, feed
+        )
+    except Exception as error:
+        raise ExportError(f"ONNX Runtime cannot run its graph: {str(error)[:200]}") from error
     has_labels = model.task in ("classify", "cluster")
     with np.errstate(all="ignore"):
         ours = model.decide(scores) if model.task == "regress" else scores
@@ -132,13 +138,13 @@ def _disagreement(
             + 1e-30
         )
         errors = np.where(np.abs(ours) > 1e37, 0, np.abs(theirs - ours) / unit)
-    error = float(np.nan_to_num(errors, nan=np.inf).max())
+    worst = float(np.nan_to_num(errors, nan=np.inf).max())
     if not has_labels:
-        return error
+        return worst
     nudges = MARGIN * unit * np.random.default_rng(0).choice([-1, 1], (8, *scores.shape))
     decided = model.decide(scores)
     is_clear = np.all(
         [model.decide(near) == decided for near in (theirs, *(scores + nudges))], axis=0
     )
     agree = outputs[0] == onnx_graph.labels(model, scores.shape[1])[decided]
-    return error if agree[is_clear].all() else np.inf
+    return worst if agree[is_clear].all() else np.inf

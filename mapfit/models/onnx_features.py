@@ -7,12 +7,19 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from mapfit.core.errors import InputError
 from mapfit.data.encoding import Encoding
 from mapfit.data.steps import Binarising, Binning, Projection, Scaling, Step
 from mapfit.data.text import Vocabulary
 
+IR_VERSION, OPSETS = 10, {"": 17, "ai.onnx.ml": 3}
+"""The newest that both the desktop and the web runtime are known to load."""
 NUDGE = 1e-6
 """Cuts move by this share, so that a value which lies on one stays on its side in float32."""
+
+
+class ExportError(InputError):
+    """The model has no faithful graph of a size that a phone can run."""
 
 
 class Graph:
@@ -73,11 +80,11 @@ class Features:
     """The magnitude that each one's rounding error is relative to."""
 
     @classmethod
-    def of(cls, graph: Graph, encoding: Encoding, offsets: np.ndarray) -> "Features":
-        """The client subtracts `offsets` from the numbers."""
+    def of(cls, graph: Graph, encoding: Encoding, offsets: np.ndarray, centred: bool) -> "Features":
+        """The client subtracts `offsets` from the numbers. Trees need them exact, not `centred`."""
         numbers = cls(graph, [], np.zeros(0), np.zeros(0))
         if count := len(encoding.mean):
-            middle = (encoding.mean - offsets).astype(graph.dtype).astype(float)
+            middle = (encoding.mean - offsets).astype(graph.dtype).astype(float) * centred
             raw = graph.Cast(graph.input("numbers", TensorProto.FLOAT, count), to=graph.real)
             filled = graph.Where(
                 graph.IsNaN("numbers"), encoding.mean - offsets - middle, graph.Sub(raw, middle)
@@ -145,6 +152,10 @@ class Features:
         return graph.Concat(
             *(spread(part) if part.is_places else part.tensor for part in self.parts), axis=1
         )
+
+    def whole(self) -> str:
+        """The true features, centre included, in float32."""
+        return self.graph.Cast(self.graph.Add(self.dense(), self.centre), to=TensorProto.FLOAT)
 
     def times(self, matrix: np.ndarray) -> str:
         ends = np.cumsum([part.width for part in self.parts])

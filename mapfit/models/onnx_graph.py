@@ -1,5 +1,6 @@
 """A model as an ONNX graph that takes raw values. docs/models.md names its tensors."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ from onnx import TensorProto, helper
 
 from mapfit.core.block import dense
 from mapfit.data.rows import canonical
+from mapfit.models.ensembles import Ensemble, Member
+from mapfit.models.foreign import Foreign
 from mapfit.models.model import Model
-from mapfit.models.onnx_features import Features, Graph
+from mapfit.models.onnx_features import IR_VERSION, OPSETS, ExportError, Features, Graph
+from mapfit.models.onnx_members import foreign_scores, tree_scores
 from mapfit.models.predictors import (
     Centroids,
     Gaussians,
@@ -17,12 +21,13 @@ from mapfit.models.predictors import (
     Multinomials,
     Network,
     Predictor,
+    Shares,
     SupportVectors,
     Transformation,
 )
+from mapfit.models.ratings import Factors
+from mapfit.models.trees import Trees
 
-IR_VERSION, OPSETS = 10, {"": 17, "ai.onnx.ml": 3}
-"""The newest that both the desktop and the web runtime are known to load."""
 OPERATORS = {"relu": "Relu", "tanh": "Tanh", "logistic": "Sigmoid", "identity": "Identity"}
 
 
@@ -32,14 +37,13 @@ def build(
     """The client subtracts `offsets` from the numbers. There are `count` scores. Inputs and outputs
     are float32 whatever `dtype`."""
     graph, predictor = Graph(dtype), model.predictor
-    scores = _scores(Features.of(graph, model.encoding, offsets), predictor)
+    scores = _scores(
+        Features.of(graph, model.encoding, offsets, not isinstance(predictor, Trees)), predictor
+    )
     if model.task == "regress":
-        value = (
-            graph.Exp(scores)
-            if isinstance(predictor, Linear) and predictor.link == "log"
-            else scores
+        graph.output(
+            "prediction", graph.Reshape(_value(graph, predictor, scores), [-1]), TensorProto.FLOAT
         )
-        graph.output("prediction", graph.Reshape(value, [-1]), TensorProto.FLOAT)
     elif model.task == "transform":
         graph.output("features", scores, TensorProto.FLOAT, count)
     else:
@@ -100,7 +104,54 @@ def _scores(features: Features, predictor: Predictor) -> str:
         case Transformation():
             features = features.after(predictor.step)
             return graph.Add(features.dense(), features.centre)
-    raise TypeError(predictor)
+        case Factors():
+            products = graph.ReduceSum(graph.Mul(*map(features.times, predictor.sides())), [1])
+            return graph.Add(_scores(features, predictor.effects), products)
+        case Trees():
+            return tree_scores(features, predictor)
+        case Foreign():
+            return foreign_scores(features, predictor)
+        case Ensemble():
+            pairs = zip(predictor.members, predictor.shares, strict=True)
+            return functools.reduce(
+                graph.Add,
+                (
+                    graph.Mul(_opinion(features, predictor, member), share)
+                    for member, share in pairs
+                ),
+            )
+    raise ExportError("it predicts from the users' own ratings, which are not for phones")
+
+
+def _opinion(features: Features, ensemble: Ensemble, member: Member) -> Any:
+    graph, predictor = features.graph, member.predictor
+    if predictor is None:
+        return np.eye(ensemble.outputs)[member.classes]
+    scores = _scores(functools.reduce(Features.after, member.steps, features), predictor)
+    if member.classes is None:
+        return _value(graph, predictor, scores)
+    count = predictor.scores(
+        np.zeros(
+            (
+                1,
+                functools.reduce(
+                    lambda width, step: step.width(width), member.steps, len(features.centre)
+                ),
+            )
+        )
+    ).shape[1]
+    columns = np.eye(ensemble.outputs)[member.classes]
+    if ensemble.rule == "soft":
+        return graph.MatMul(_chances(graph, predictor, scores, count), columns)
+    return graph.Gather(
+        columns, graph.ArgMax(_ranks(graph, predictor, scores, count), axis=1, keepdims=0)
+    )
+
+
+def _value(graph: Graph, predictor: Predictor, scores: str) -> str:
+    return (
+        graph.Exp(scores) if isinstance(predictor, Linear) and predictor.link == "log" else scores
+    )
 
 
 def _kernel_scores(features: Features, svm: SupportVectors) -> str:
@@ -136,6 +187,8 @@ def _ranks(graph: Graph, predictor: Predictor, scores: str, count: int) -> str:
 
 
 def _chances(graph: Graph, predictor: Predictor, scores: str, count: int) -> str:
+    if isinstance(predictor, Shares):
+        return scores
     if not isinstance(predictor, SupportVectors):
         return graph.Softmax(_ranks(graph, predictor, scores, count), axis=1)
     assert predictor.sigmoids is not None

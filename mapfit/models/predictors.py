@@ -49,6 +49,16 @@ class Predictor(ABC):
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
+class Shares(Predictor):
+    """A classifier's scores are each class's share of the votes, or its probability."""
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        return scores.argmax(axis=1)
+
+    def chances(self, scores: np.ndarray) -> np.ndarray:
+        return scores
+
+
 @plain("linear")
 @dataclass(frozen=True)
 class Linear(Predictor):

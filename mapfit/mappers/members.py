@@ -1,0 +1,142 @@
+"""Fitting an ordinary, serial estimator to a chunk."""
+
+import fcntl
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mapfit.core import threads
+from mapfit.core.block import Block
+from mapfit.core.errors import InputError
+from mapfit.mappers.chunks import Chunk
+from mapfit.models.foreign import readable
+from mapfit.models.trees import Trees
+
+FREES_THE_GIL = (
+    "mapfit.",
+    "sklearn.svm.",
+    "sklearn.tree.",
+    "sklearn.neighbors.",
+    "sklearn.linear_model.",
+    "sklearn.ensemble._forest",
+    "sklearn.naive_bayes",
+)
+
+
+def last_step(estimator: Any) -> tuple[str, Any]:
+    """The prefix of the final estimator's parameters, and that estimator."""
+    if not hasattr(estimator, "steps"):
+        return "", estimator
+    prefix, last = last_step(estimator.steps[-1][1])
+    return f"{estimator.steps[-1][0]}__{prefix}", last
+
+
+def holds_the_gil(estimator: Any) -> bool:
+    """Whether threads would take turns. Of what is not known, that is assumed."""
+    return not type(last_step(estimator)[1]).__module__.startswith(FREES_THE_GIL)
+
+
+def in_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in one of a pool of processes, with the caller's budget of threads."""
+    from joblib.externals.loky import get_reusable_executor
+
+    return (
+        get_reusable_executor(threads.cores())
+        .submit(within, threads.budget(), function, *arguments)
+        .result()
+    )
+
+
+def within(budget: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(budget):
+        return function(*arguments)
+
+
+def fit(estimator: Any, rows: Block, is_weighted: bool) -> Any:
+    weights = {f"{last_step(estimator)[0]}sample_weight": rows.weight} if is_weighted else {}
+    try:
+        return estimator.fit(readable(estimator, rows.X), rows.y, **weights)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{type(estimator).__name__} refused a chunk of {len(rows):,} rows: {error}"
+        ) from error
+
+
+@dataclass(frozen=True)
+class FitChunks:
+    """Fits a task's chunks, one after another. A chunk of one class gets no estimator."""
+
+    make: Callable[[float], Any]
+    """An unfitted estimator, for a chunk of this weight."""
+    is_weighted: bool
+    isolate: bool
+    devices: Sequence[Any]
+
+    def __call__(self, chunks: list[Chunk]) -> list[tuple[Any, float, np.ndarray | None]]:
+        """Each chunk's estimator, weight and classes."""
+        return [self._fit(rows) for chunk in chunks if (rows := chunk.rows())]
+
+    def _fit(self, rows: Block) -> tuple[Any, float, np.ndarray | None]:
+        weight, classes = (
+            float(rows.weight.sum()),
+            np.unique(rows.y) if rows.y.dtype.kind == "i" else None,
+        )
+        if classes is not None and len(classes) == 1:
+            return None, weight, classes
+        work = functools.partial(fit, self.make(weight), rows, self.is_weighted)
+        if not self.devices:
+            return in_process(work) if self.isolate else work(), weight, classes
+        from joblib.externals.loky import ProcessPoolExecutor
+
+        # A library reads this setting once, so each fit gets a new process.
+        with (
+            _free(self.devices) as device,
+            ProcessPoolExecutor(1, env={"CUDA_VISIBLE_DEVICES": device}) as process,
+        ):
+            return process.submit(work).result(), weight, classes
+
+
+@contextmanager
+def _free(devices: Sequence[Any]) -> Iterator[str]:
+    """Wait for a device that none of this user's other chunks is using on this machine."""
+    folder = os.path.join(tempfile.gettempdir(), f"mapfit-{os.getuid()}")
+    os.makedirs(folder, 0o700, exist_ok=True)
+    while True:
+        for device in map(str, devices):
+            with open(f"{folder}/device-{device.encode().hex()}", "w") as lock:
+                is_ours = False
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    is_ours = True
+                if is_ours:
+                    yield device
+                    return
+        time.sleep(0.05)
+
+
+def grow(tree: Any, outputs: int, seed: int, task: tuple[Chunk, range]) -> list[tuple[int, Trees]]:
+    """Some trees of a forest, each on its own bootstrap sample of the chunk."""
+    from scipy import sparse
+    from sklearn.base import clone
+
+    if not (rows := task[0].rows()):
+        return []
+    X = readable(tree, rows.X).astype(np.float32)
+    X, odds, grown = X.tocsc() if sparse.issparse(X) else X, rows.weight / rows.weight.sum(), []
+    for number in task[1]:
+        random = np.random.default_rng([seed, number])
+        one = clone(tree).set_params(random_state=int(random.integers(2**31)))
+        one.fit(X, rows.y, random.multinomial(len(rows), odds).astype(float))
+        grown.append(
+            (number, Trees.of(one.tree_, getattr(one, "classes_", np.zeros(1, int)), outputs))
+        )
+    return grown

@@ -1,0 +1,95 @@
+"""A shard's steps in fitting recommenders. Chunk k of n holds the rows whose lot falls in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from mapfit.core import files, plain
+from mapfit.core.block import Block
+from mapfit.core.folds import lots
+from mapfit.core.rounds import fold
+from mapfit.data.cache import cached
+from mapfit.data.shard import Shard
+from mapfit.models.ratings import Ids
+from mapfit.reducers import add
+from mapfit.solvers.als import solve_rows
+
+
+def _chunks(count: int, seed: int, block: Block) -> Iterator[Block]:
+    owners = (lots(block.position, seed) * count).astype(int) if count > 1 else 0
+    for chunk in range(count):
+        is_own = (block.weight > 0) & (owners == chunk)
+        yield block if is_own.all() else block[is_own]
+
+
+def grams(
+    chunks: int, seed: int, mean: float, shard: Shard
+) -> list[tuple[sparse.csr_matrix, int]] | None:
+    """For each chunk, the Gram matrix of [X, 1, y - mean], and the rows."""
+
+    def gram(rows: Block) -> tuple[sparse.csr_matrix, int]:
+        design = sparse.hstack(
+            [sparse.csr_matrix(rows.X), np.ones((len(rows), 1)), (rows.y - mean)[:, None]], "csr"
+        )
+        return (design.T @ (sparse.diags(rows.weight) @ design)).tocsr(), len(rows)
+
+    return fold(add, ([gram(rows) for rows in _chunks(chunks, seed, block)] for block in shard))
+
+
+def triples(ids: Ids, chunks: int, seed: int, shard: Shard) -> list[list[list[np.ndarray]]]:
+    """For each block and chunk: users, items, ratings and weights."""
+    return [
+        [[*ids.numbers(rows.X), rows.y, rows.weight] for rows in _chunks(chunks, seed, block)]
+        for block in shard
+    ]
+
+
+def scatter(ids: Ids, chunks: int, seed: int, buckets: int, folder: str, shard: Shard) -> list[int]:
+    """Write the ratings twice: in buckets by user, and by item. Returns the shard's number."""
+    if not (blocks := triples(ids, chunks, seed, shard)):
+        return []
+    for chunk, parts in enumerate(zip(*blocks, strict=True)):
+        users, items, *values = map(np.concatenate, zip(*parts, strict=True))
+        for side, (own, other) in enumerate([(users, items), (items, users)]):
+            places, owners = np.divmod(own, buckets)
+            for bucket in range(buckets):
+                chosen = np.flatnonzero(owners == bucket)
+                content = plain.dumps([column[chosen] for column in (places, other, *values)])
+                files.write(f"{folder}/{chunk}-{side}-{bucket}-{shard.index}", content)
+    return [shard.index]
+
+
+@dataclass(frozen=True)
+class HalfStep:
+    """Solves one bucket of one side."""
+
+    uris: list[str]
+    """Where each shard's ratings of that side lie, with {} for the bucket."""
+    rows: int
+    fixed: np.ndarray
+    offsets: np.ndarray
+    alpha: float
+    nonnegative: bool
+
+    def __call__(self, bucket: int) -> list[tuple[np.ndarray, np.ndarray, float]]:
+        """The bucket's solutions, each one's weight, and their squared errors."""
+        uris = [str(bucket).join(uri.rsplit("{}", 1)) for uri in self.uris]
+        ((*table, totals),) = cached(uris[0], lambda: [self._sorted(uris)])
+        solved, errors = solve_rows(*table, self.fixed, self.offsets, self.alpha, self.nonnegative)
+        return [(solved, totals, errors)]
+
+    def _sorted(self, uris: list[str]) -> list[np.ndarray]:
+        places, *columns = map(
+            np.concatenate, zip(*(plain.loads(files.read(uri)) for uri in uris), strict=True)
+        )
+        ones = np.ones(len(places), bool)
+        grouped = sparse.csc_matrix(
+            (ones, places, np.arange(len(places) + 1)), (self.rows, len(places))
+        ).tocsr()
+        return [
+            grouped.indptr,
+            *(column[grouped.indices] for column in columns),
+            np.bincount(places, columns[-1], self.rows),
+        ]

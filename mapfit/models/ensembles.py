@@ -1,0 +1,82 @@
+"""Combining fitted models: their predictions, their votes, or their parameters."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from mapfit.core.block import Matrix
+from mapfit.core.plain import plain
+from mapfit.core.threads import spread
+from mapfit.data.steps import Step
+from mapfit.models.predictors import Linear, Network, Predictor, Shares
+
+
+@plain("member")
+@dataclass(frozen=True)
+class Member:
+    predictor: Predictor | None
+    """None for a member that saw only one class."""
+    weight: float
+    classes: np.ndarray | None = None
+    """The ensemble's number for each class that this member saw."""
+    steps: list[Step] = field(default_factory=list)
+
+
+@plain("ensemble")
+@dataclass(frozen=True)
+class Ensemble(Shares):
+    members: list[Member]
+    rule: str
+    """"average" for numbers, and for classes a "hard" or a "soft" vote."""
+    outputs: int = 1
+
+    @property
+    def has_chances(self) -> bool:
+        return self.rule == "soft"
+
+    @property
+    def shares(self) -> np.ndarray:
+        return _shares(self.members)
+
+    def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
+        def opinion(member: Member) -> np.ndarray:
+            if (predictor := member.predictor) is None:
+                return np.ones(1)
+            scores = predictor.scores(
+                functools.reduce(lambda given, step: step.apply(given), member.steps, X)
+            )
+            if member.classes is None:
+                return predictor.value(scores)[:, None]
+            if self.rule == "soft":
+                return predictor.chances(scores)
+            return predictor.decide(scores)[:, None] == np.arange(len(member.classes))
+
+        total = np.zeros((X.shape[0], self.outputs))
+        for member, share, given in zip(
+            self.members, self.shares, spread(opinion, self.members), strict=True
+        ):
+            total[:, slice(None) if member.classes is None else member.classes] += share * given
+        return total
+
+
+def averaged(members: Sequence[Member]) -> Linear | Network:
+    """The weighted mean of linear models, or of networks that had a common start.
+
+    A linear mean gets standard errors from how its members differ, so these must be independent.
+    """
+    shares, first = _shares(members), members[0].predictor
+    if isinstance(first, Network):
+        networks = [member.predictor for member in members if isinstance(member.predictor, Network)]
+        return replace(first, weights=shares @ [network.weights for network in networks])
+    linears = [member.predictor for member in members if isinstance(member.predictor, Linear)]
+    stacked = np.array([np.vstack([linear.coef, linear.intercept]) for linear in linears])
+    mean, freedom = np.tensordot(shares, stacked, 1), len(members) - 1
+    errors = np.sqrt(np.tensordot(shares, (stacked - mean) ** 2, 1) / freedom) if freedom else None
+    return Linear(mean[:-1], mean[-1], linears[0].link, errors, float(freedom))
+
+
+def _shares(members: Sequence[Member]) -> np.ndarray:
+    weights = np.array([member.weight for member in members], float)
+    return weights / weights.sum()

@@ -1,0 +1,90 @@
+"""A fitted scikit-learn estimator as a predictor. It is stored through skops, never as a pickle."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mapfit.core.block import Matrix, dense
+from mapfit.core.errors import InputError
+from mapfit.core.plain import plain
+from mapfit.models.predictors import Shares
+
+TRUSTED = (
+    "numpy.dtype",
+    "scipy.sparse._csr.csr_matrix",
+    "sklearn._loss.",
+    "sklearn.ensemble._hist_gradient_boosting.",
+    "sklearn.metrics._dist_metrics.",
+    "sklearn.neighbors._ball_tree.BallTree",
+    "sklearn.neighbors._kd_tree.KDTree",
+    "sklearn.neural_network._stochastic_optimizers.",
+    "sklearn.tree._tree.Tree",
+)
+"""Types and modules that may be loaded, besides those that skops trusts and $MAPFIT_TRUST names."""
+
+
+def readable(estimator: Any, X: Matrix) -> Matrix:
+    """The rows in a form that the estimator takes."""
+    from sklearn.utils import get_tags
+
+    if (
+        sparse.issparse(X)
+        and hasattr(estimator, "__sklearn_tags__")
+        and get_tags(estimator).input_tags.sparse
+    ):
+        return sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)  # With 32-bit indices.
+    return dense(X)
+
+
+@plain("foreign")
+@dataclass(frozen=True)
+class Foreign(Shares):
+    estimator: Any
+    output: str
+    """What it is asked for: a "number", a "label" or its "chances"."""
+
+    @property
+    def has_chances(self) -> bool:
+        return self.output == "chances"
+
+    def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
+        X = readable(self.estimator, X)
+        if self.output == "chances":
+            return self.estimator.predict_proba(X)
+        predicted = np.reshape(self.estimator.predict(X), (-1, 1))
+        return (
+            predicted if self.output == "number" else predicted == self.estimator.classes_
+        ).astype(float)
+
+    def to_plain(self) -> dict[str, Any]:
+        import skops.io
+
+        try:
+            data = skops.io.dumps(self.estimator)
+            skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+        except Exception as error:
+            raise InputError(
+                f"{type(self.estimator).__name__} cannot be stored without pickle: {error}"
+            ) from error
+        return {"skops": np.frombuffer(data, np.uint8), "output": self.output}
+
+    @classmethod
+    def of_plain(cls, skops: np.ndarray, output: str) -> "Foreign":
+        from skops import io
+
+        data, named = skops.tobytes(), os.environ.get("MAPFIT_TRUST", "").split(",")
+        types = io.get_untrusted_types(data=data)
+        modules = tuple(name for name in TRUSTED if name.endswith("."))
+        if unknown := [
+            name
+            for name in types
+            if name not in (*TRUSTED, *named) and not name.startswith(modules)
+        ]:
+            raise InputError(
+                "the model holds types that are not trusted. If you trust them, set"
+                f" MAPFIT_TRUST={','.join(unknown)}"
+            )
+        return cls(io.loads(data, trusted=types), output)

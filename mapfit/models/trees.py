@@ -1,0 +1,88 @@
+"""Decision trees as flat arrays, which need no library to load."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mapfit.core.block import Matrix, dense, some_rows
+from mapfit.core.jit import compiled
+from mapfit.core.plain import plain
+from mapfit.core.threads import spread
+from mapfit.models.predictors import Shares
+
+CELLS = 1 << 19
+
+
+@plain("trees")
+@dataclass(frozen=True)
+class Trees(Shares):
+    """The mean of some trees. A node's first child follows it, and is taken if x <= threshold."""
+
+    sizes: np.ndarray
+    """(trees, 2): each tree's nodes and leaves."""
+    feature: np.ndarray
+    """-1 for a leaf."""
+    threshold: np.ndarray
+    link: np.ndarray
+    """Within its tree, a node's second child, or a leaf's row of `values`."""
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, tree: Any, columns: np.ndarray, outputs: int) -> "Trees":
+        """From scikit-learn's `tree_`, grown depth first, whose values are these of the outputs."""
+        is_leaf = tree.children_left < 0
+        values = np.zeros((is_leaf.sum(), outputs), np.float32 if outputs > 1 else float)
+        values[:, columns] = tree.value[is_leaf, 0]
+        cut = tree.threshold.astype(
+            np.float32
+        )  # Rounded down, it divides float32 values as before.
+        cut = np.where(cut > tree.threshold, np.nextafter(cut, np.float32(-np.inf)), cut)
+        link = np.where(is_leaf, np.cumsum(is_leaf) - 1, tree.children_right).astype(np.int32)
+        feature = np.where(is_leaf, -1, tree.feature).astype(np.int32)
+        return cls(np.array([[len(link), len(values)]]), feature, cut, link, values)
+
+    @classmethod
+    def joined(cls, parts: list["Trees"]) -> "Trees":
+        return cls(
+            *(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0]))
+        )
+
+    def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
+        out, step = np.zeros((X.shape[0], self.values.shape[1])), max(1, CELLS // X.shape[1])
+
+        def add(start: int) -> None:
+            rows = np.ascontiguousarray(dense(some_rows(X, slice(start, start + step))), np.float32)
+            _add_leaves(
+                rows,
+                self.sizes,
+                self.feature,
+                self.threshold,
+                self.link,
+                self.values,
+                out[start : start + step],
+            )
+
+        spread(add, range(0, len(out), step))
+        return out / len(self.sizes)
+
+
+@compiled
+def _add_leaves(
+    X: np.ndarray,
+    sizes: np.ndarray,
+    feature: np.ndarray,
+    threshold: np.ndarray,
+    link: np.ndarray,
+    values: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    root = first_leaf = 0
+    for tree in range(len(sizes)):
+        for row in range(len(X)):
+            node = root
+            while feature[node] >= 0:
+                node = node + 1 if X[row, feature[node]] <= threshold[node] else root + link[node]
+            for output in range(out.shape[1]):
+                out[row, output] += values[first_leaf + link[node], output]
+        root, first_leaf = root + sizes[tree, 0], first_leaf + sizes[tree, 1]
