@@ -47,3 +47,6 @@ from .learners.tweedie import GammaRegressor as GammaRegressor
 from .learners.tweedie import PoissonRegressor as PoissonRegressor
 from .learners.tweedie import TweedieRegressor as TweedieRegressor
 from .reducers import check_reducer as check_reducer
+from .tuning.folds import Folds as Folds
+from .tuning.search import GridSearchCV as GridSearchCV
+from .tuning.search import RandomizedSearchCV as RandomizedSearchCV

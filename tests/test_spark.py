@@ -110,3 +110,44 @@ def test_an_executor_killed_in_a_round_changes_nothing(spark, tmp_path, monkeypa
     model = mapfit.LogisticRegression(engine="spark", n_shards=4).fit(data)
     assert (tmp_path / "killed").exists()
     np.testing.assert_array_equal(model.coef_, undisturbed.coef_)
+
+
+def test_the_cross_validator_gives_pysparks_result_and_fits_prefixes_once(spark, monkeypatch):
+    from pyspark.ml import Pipeline, classification, evaluation, feature, tuning
+
+    messages = samples.messages(120)
+    frame = spark.createDataFrame(
+        [(float(label == "spam"), text) for label, text in messages.to_numpy()], ["label", "text"]
+    ).coalesce(1)
+    counter, bayes = (
+        feature.CountVectorizer(inputCol="words", outputCol="features"),
+        classification.NaiveBayes(),
+    )
+    pipeline = Pipeline(
+        stages=[feature.Tokenizer(inputCol="text", outputCol="words"), counter, bayes]
+    )
+    grid = (
+        tuning.ParamGridBuilder()
+        .addGrid(counter.minDF, [30, 1])
+        .addGrid(bayes.smoothing, [1, 500])
+        .build()
+    )
+    settings = {
+        "estimator": pipeline,
+        "estimatorParamMaps": grid,
+        "evaluator": evaluation.MulticlassClassificationEvaluator(),
+        "numFolds": 2,
+        "seed": 1,
+    }
+    theirs, fits, real = (
+        tuning.CrossValidator(parallelism=4, **settings).fit(frame),
+        [],
+        feature.CountVectorizer._fit,
+    )
+    monkeypatch.setattr(
+        feature.CountVectorizer, "_fit", lambda *given: fits.append(1) or real(*given)
+    )
+    ours = mapfit.spark.CrossValidator(collectSubModels=True, **settings).fit(frame)
+    assert ours.avgMetrics == pytest.approx(theirs.avgMetrics) and len(fits) == 2 * 2 + 1
+    assert ours.bestModel.stages[-1].getSmoothing() == theirs.bestModel.stages[-1].getSmoothing()
+    assert ours.subModels[1][3].transform(frame).count() == 120

@@ -201,3 +201,8 @@ def test_kernel_products_past_the_budget_run_as_rounds_and_change_nothing():
         shared = mapfit.CascadeSVC(kernel_budget=1e5, engine=live).fit(X, y)
     assert "kernel products" in {record.name for record in live.rounds}
     np.testing.assert_array_equal(shared.dual_coef_, mapfit.CascadeSVC().fit(X, y).dual_coef_)
+
+
+def test_a_tolerance_beyond_float32_is_reached_in_few_steps():
+    model = mapfit.CascadeSVR(3, gamma=0.1, tol=1e-8).fit(*samples.numbers())
+    assert model.gap_ <= 1e-8 and model.n_iter_[0] < 100_000

@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 import mapfit
-from mapfit.cli import applying, console, preparing, storing, training
+from mapfit.cli import applying, console, preparing, storing, training, tuning
 from mapfit.core.errors import InputError, MapfitError
 
 
@@ -24,6 +24,7 @@ def cli() -> None:
 
 for command in (
     training.train,
+    tuning.tune,
     preparing.shard,
     preparing.jobs,
     applying.predict,
@@ -67,7 +68,7 @@ def _fail(message: str, status: int) -> int:
 def _with_mrjob_options(arguments: Sequence[str]) -> list[str]:
     from mapfit.engines.mrjob import split_arguments
 
-    own = {"-h", "--help", *(name for option in training.train.params for name in option.opts)}
+    own = {"-h", "--help", *(name for option in tuning.tune.params for name in option.opts)}
     ours, theirs = split_arguments(arguments, own)
     return [*ours, "--mrjob", shlex.join(theirs)] if theirs else ours
 
@@ -83,8 +84,9 @@ def main(arguments: Sequence[str] | None = None, mrjob_script: bool = False) -> 
 
 
 def job_script(engine: str) -> NoReturn:
-    """The body of the scripts in jobs/: `mapfit train`, with another default engine."""
-    given = sys.argv[2:] if sys.argv[1:2] == ["train"] else sys.argv[1:]
+    """The body of the scripts in jobs/: `mapfit train` or `tune`, with another default engine."""
+    is_named = sys.argv[1:2] in (["train"], ["tune"])
+    command, *given = sys.argv[1:] if is_named else ["train", *sys.argv[1:]]
     # spark-submit folds stderr into stdout, where progress would spoil the one JSON object.
     quiet = ["--quiet"] if engine == "spark" and "--json" in given else []
-    main(["train", "--engine", engine, *quiet, *given], mrjob_script=engine == "mrjob")
+    main([command, "--engine", engine, *quiet, *given], mrjob_script=engine == "mrjob")

@@ -30,7 +30,7 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **given: Any)
     from mapfit.learners import scoring
 
     loaded = store.resolve(model).load()
-    target = _target(output, data) if output and output != "-" else None
+    target = output_for(output, data) if output and output != "-" else None
     with options.connected(given) as session:
         rows = options.dataset(data, given)
         counts, text = scoring.predictions(
@@ -60,7 +60,7 @@ def evaluate(model: str, data: tuple[str, ...], **given: Any) -> None:
 
     version = store.resolve(model)
     loaded, origin = version.load(), f"of {summary.listed(data)}"
-    target = given["report"] and _target(given["report"], data)
+    target = given["report"] and output_for(given["report"], data)
     with options.connected(given) as session:
         total = scoring.evaluation(session, loaded, options.dataset(data, given), given["shards"])
     scores = scoring.report(loaded, total, given["beta"])
@@ -91,7 +91,7 @@ def recommend(model: str, data: tuple[str, ...], output: str | None, **given: An
 
     loaded, target = (
         store.resolve(model).load(),
-        _target(output, data) if output and output != "-" else None,
+        output_for(output, data) if output and output != "-" else None,
     )
 
     def text() -> Iterator[bytes]:
@@ -116,7 +116,7 @@ def _write(target: str | None, text: Iterator[bytes]) -> None:
         stdout.flush()
 
 
-def _target(output: str, data: tuple[str, ...]) -> str:
+def output_for(output: str, data: tuple[str, ...]) -> str:
     from mapfit.data.files import find
 
     target = files.output(output)

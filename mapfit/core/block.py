@@ -27,12 +27,16 @@ class Block:
     weight: np.ndarray
     position: np.ndarray
     """Each row's place in the whole input. It identifies the row on every engine."""
+    cell: int = 0
+    """In cross-validation, the cell that all these rows are of."""
 
     def __len__(self) -> int:
         return len(self.position)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
-        return Block(some_rows(self.X, rows), self.y[rows], self.weight[rows], self.position[rows])
+        return Block(
+            some_rows(self.X, rows), self.y[rows], self.weight[rows], self.position[rows], self.cell
+        )
 
     def tiles(self, least: int = 0) -> Iterator["Block"]:
         """The rows in float64, in pieces small enough to be read twice from cache."""

@@ -12,7 +12,7 @@ from mapfit.core.jit import reordered
 
 def times(X: Matrix, columns: np.ndarray) -> np.ndarray:
     if not sparse.issparse(X):
-        return X @ columns
+        return (columns.T @ X.T).T  # Each column of the result is contiguous.
     out = np.zeros((X.shape[0], columns.shape[1]))
     _times(X.indptr, X.indices, X.data, np.ascontiguousarray(columns), out)
     return out

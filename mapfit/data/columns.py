@@ -75,6 +75,19 @@ class Columns:
             replace(schema, label=label, weight=self.data.weight if labelled else None)
         )
 
+    def for_folds(self, column: str, is_time: bool) -> Schema:
+        """One column, beside what decides which rows a hold-out takes."""
+        if not self._is_table:
+            raise InputError(f"{self._name}: only a table has a column to make folds by")
+        name = self._names.exact(column)
+        schema = (
+            Schema([name], dates=[name] * (self._kinds[name] == "date"))
+            if is_time
+            else Schema(categories=[name])
+        )
+        label = self._label(None) if self.data.holdout and self.data.holdout.by else None
+        return self._ordered(replace(schema, label=label))
+
     def _features(self, taken: set[str | None]) -> Schema:
         data, names = self.data, self._names
         if not self._is_table:

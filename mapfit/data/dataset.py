@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from mapfit.core.errors import InputError
 from mapfit.core.limits import MAX_CATEGORIES, MAX_FEATURE_INDEX
+from mapfit.data.cells import Cells
 from mapfit.data.dialect import FileOptions
 from mapfit.data.encoding import Encoding
 from mapfit.data.sources import MemorySource, Source, open_sources
@@ -25,7 +28,7 @@ class Holdout:
     is_test: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """Rows in files or in memory. Nothing is read until a job needs it. See `read`."""
 
@@ -43,9 +46,24 @@ class Dataset:
     scale: str | None = None
     holdout: Holdout | None = None
     most_categories: int = MAX_CATEGORIES
+    classes: np.ndarray | None = None
+    """The classes of an array of labels, which the rows know by number."""
+    cells: Cells | None = None
     through: Encoding | None = None
     """Fitted steps that the rows pass through as they are read. A learner sees only their
     output."""
+
+    def __post_init__(self) -> None:
+        if self.scale not in (None, *SCALINGS):
+            raise InputError(f"scale must be one of {', '.join(SCALINGS)}, not {self.scale!r}")
+        if self.text_mode not in TEXT_MODES:
+            raise InputError(
+                f"text_mode must be one of {', '.join(TEXT_MODES)}, not {self.text_mode!r}"
+            )
+        if not 0 < self.vocabulary <= MAX_FEATURE_INDEX:
+            raise InputError(
+                f"the vocabulary must hold 1 to {MAX_FEATURE_INDEX:,} words, not {self.vocabulary}"
+            )
 
     @property
     def name(self) -> str:
@@ -99,14 +117,6 @@ def read(
     paths = tuple(os.fspath(one) for some in groups for one in some)
     if not paths and table is None:
         raise InputError("name at least one file, folder or URI to read")
-    if scale not in (None, *SCALINGS):
-        raise InputError(f"scale must be one of {', '.join(SCALINGS)}, not {scale!r}")
-    if text_mode not in TEXT_MODES:
-        raise InputError(f"text_mode must be one of {', '.join(TEXT_MODES)}, not {text_mode!r}")
-    if not 0 < vocabulary <= MAX_FEATURE_INDEX:
-        raise InputError(
-            f"the vocabulary must hold 1 to {MAX_FEATURE_INDEX:,} words, not {vocabulary}"
-        )
 
     def listed(names: Sequence[str]) -> tuple[str, ...]:
         return (names,) if isinstance(names, str) else tuple(names)

@@ -10,6 +10,7 @@ import numpy as np
 from mapfit.core.block import Block, join
 from mapfit.core.folds import Fold
 from mapfit.data.cache import cached
+from mapfit.data.cells import Cells
 from mapfit.data.encoding import Encoding
 from mapfit.data.rows import Piece, Rows, Schema
 
@@ -36,6 +37,7 @@ class Shard:
     first: int = 0
     """The position of its first row in the whole input."""
     side: Side | None = None
+    cells: Cells | None = None
     through: Encoding | None = None
     """Fitted steps that the rows pass through as they are read."""
     encoding: Encoding | None = None
@@ -62,6 +64,8 @@ class Shard:
                 rows = dataclasses.replace(chunk, position=np.arange(at, at + len(chunk)))
                 at += len(chunk)
                 rows = self.side.of(rows) if self.side else rows
+                if self.cells and self.cells.kept is not None:
+                    rows = rows[np.isin(self.cells.of(np.asarray(rows.position)), self.cells.kept)]
                 if len(rows):
                     yield self.through.passed(rows) if self.through else rows
 
@@ -69,7 +73,15 @@ class Shard:
         assert self.encoding is not None
         for rows in self.rows():
             if len(labelled := rows.labelled()):
-                yield self.encoding.block(labelled, verbatim=self.key is None)
+                yield from self._by_cell(self.encoding.block(labelled, verbatim=self.key is None))
+
+    def _by_cell(self, block: Block) -> Iterator[Block]:
+        if self.cells is None or self.cells.kept is not None:
+            yield block
+            return
+        cells = self.cells.of(block.position)
+        for cell in np.flatnonzero(np.bincount(cells)).tolist():
+            yield dataclasses.replace(block[np.flatnonzero(cells == cell)], cell=cell)
 
 
 def group(pieces: Sequence[Piece], count: int, schema: Schema) -> list[Shard]:

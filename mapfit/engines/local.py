@@ -26,7 +26,7 @@ class LocalEngine(Engine):
     def connect(self, scratch: Path) -> Iterator[Workers]:
         if self.n_jobs is not None and self.n_jobs < 1 and self.n_jobs != -1:
             raise InputError(f"n_jobs must be positive, or -1 for all cores, not {self.n_jobs}")
-        memory = _memory() // 4 if self.cache_mb is None else int(self.cache_mb * 2**20)
+        memory = machine_memory() // 4 if self.cache_mb is None else int(self.cache_mb * 2**20)
         with threads.limited(self.n_jobs if self.n_jobs and self.n_jobs > 0 else threads.budget()):
             yield _Threads(cache.Cache(scratch, memory))
 
@@ -50,7 +50,7 @@ class _Threads(Workers):
         return tree.result()
 
 
-def _memory() -> int:
+def machine_memory() -> int:
     """This machine's memory, or its container's if that is less."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):

@@ -115,7 +115,7 @@ class Estimator(BaseEstimator):
         model, label = self._model, self._model.encoding.schema.label
         with session(self._engine_for(data)) as live:
             if inputs.is_spark_frame(data):
-                data = inputs.as_dataset(live, data, label and str(label))[0]
+                data = inputs.as_dataset(live, data, label and str(label))
             if not isinstance(data, Dataset):
                 raise InputError("pass the labels as y, or pass a data set from mapfit.read")
             return scoring.report(model, scoring.evaluation(live, model, data, self.n_shards), beta)
@@ -127,11 +127,11 @@ class Estimator(BaseEstimator):
         model = self._model
         if isinstance(X, Dataset) or inputs.is_spark_frame(X):
             with session(self._engine_for(X)) as live:
-                return scoring.scores(live, model, inputs.as_dataset(live, X)[0], self.n_shards)
+                return scoring.scores(live, model, inputs.as_dataset(live, X), self.n_shards)
         X, encoding = inputs.checked_features(X), model.encoding
         if hasattr(X, "column_names") or encoding.categories or encoding.vocabularies:
             with session() as live:
-                return scoring.scores(live, model, inputs.as_dataset(live, X)[0])
+                return scoring.scores(live, model, inputs.as_dataset(live, X))
         if X.shape[1] != len(encoding.mean):
             raise InputError(
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting"

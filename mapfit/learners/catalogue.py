@@ -62,6 +62,7 @@ def estimator_class(name: str) -> "type[Estimator]":
 
 def model_of(estimator: Any) -> "Model":
     """The model of a fitted estimator. That of a pipeline has the earlier steps in its encoding."""
+    estimator = getattr(estimator, "best_estimator_", estimator)
     *steps, last = (
         [step for _, step in estimator.steps if step not in (None, "passthrough")]
         if hasattr(estimator, "steps")

@@ -5,13 +5,11 @@ import math
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
-import numpy as np
-
 from mapfit.core.errors import InputError
 from mapfit.learners.base import Estimator
 from mapfit.learners.job import Job
 from mapfit.learners.parameters import COUNT, FLAG, NONE, POSITIVE, Rule, estimator, seed
-from mapfit.mappers.chunks import Chunk, Dealing, class_counts
+from mapfit.mappers.chunks import Chunk
 from mapfit.reducers import concatenate
 
 CHUNK_BYTES = 1 << 30
@@ -62,11 +60,7 @@ class Chunked(Estimator):
         is_shuffled = job.is_shuffled if self.shuffled is None else self.shuffled
         if count == 1 or (is_shuffled and len(shards) >= count):
             return [Chunk(number, shards=tuple(shards[number::count])) for number in range(count)]
-        classes = max(len(job.profile.class_rows), 1)
-        counts = job.run(functools.partial(class_counts, classes), concatenate, "counting classes")
-        dealing = Dealing(
-            count, seed(self.random_state), np.cumsum(counts, axis=0) - np.array(counts)
-        )
+        dealing = job.dealing(count, seed(self.random_state))
         if job.session.workers.in_process and job.is_in_memory:
             return [Chunk(number, shards=tuple(shards), dealing=dealing) for number in range(count)]
         written = job.run(

@@ -7,13 +7,13 @@ and gets back those sums. The result is the single-machine optimum however the r
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mapfit.core.errors import InputError
-from mapfit.core.folds import Fold
 from mapfit.core.rounds import Round
 from mapfit.learners.base import Estimator, Fitted
 from mapfit.learners.job import Job
@@ -85,9 +85,8 @@ class Glm(Estimator):
 
     def _fit(self, job: Job) -> Fitted:
         problems = self._problems(job, job.profile.totals)
-        fits = [self._prepare(job, problem, job.profile.totals) for problem in problems]
-        if len(fits) == 1:
-            _start_from_shards(job, fits[0])
+        fits = [self._prepare(job, problem) for problem in problems]
+        start_from_shards(job, fits)
         fits = job.drive(fits, plan)
         fitted = self._fitted(problems, fits)
         is_inferred = problems[0].penalty == 0 and fits[0].descent.point.size <= MOST_INFERRED
@@ -95,12 +94,10 @@ class Glm(Estimator):
             fitted = replace(fitted, predictor=_with_errors(job, fits[0]))
         return fitted
 
-    def _prepare(
-        self, job: Job, problem: Problem, totals: Totals, without: Fold | None = None
-    ) -> Fit:
+    def _prepare(self, job: Job, problem: Problem, cells: Sequence[int] | None = None) -> Fit:
         features, rows, loss = job.profile.features, job.profile.rows, problem.loss
         l1, l2 = problem.penalty * problem.l1_ratio, problem.penalty * (1 - problem.l1_ratio)
-        factors = problem.class_weight
+        factors, totals = problem.class_weight, job.profile.totals
         weight = totals.weight if factors is None else float(totals.classes @ factors)
         is_centred = self.fit_intercept and not problem.intercept_feature
         variance = features.variance + (0 if is_centred else features.mean**2)
@@ -111,7 +108,7 @@ class Glm(Estimator):
         reach = np.append((features.high - features.low) / scale, 1.0) * (not is_squared)
         is_free = np.append(variance > 0, self.fit_intercept)
         feature = problem.intercept_feature or np.inf
-        objective = Objective(loss, l2, frame, is_free, reach, factors, without, l2 / feature**2)
+        objective = Objective(loss, l2, frame, is_free, reach, factors, cells, l2 / feature**2)
 
         start = np.zeros((len(scale) + 1, loss.outputs))
         start[-1] = problem.intercept if self.fit_intercept else 0.0
@@ -252,20 +249,28 @@ def _method(job: Job, solver: str, outputs: int, has_l1: bool) -> tuple[str, Cur
     return solver, "blocks" if is_affordable and width < rows and not has_l1 else "diagonal"
 
 
-def _start_from_shards(job: Job, fit: Fit) -> None:
+def start_from_shards(job: Job, fits: list[Fit]) -> None:
     """Start at the average of the shards' own solutions, which saves about half of the rounds."""
-    size, rows, loss = fit.descent.point.size, job.profile.rows, fit.objective.loss
+    rows, shards = job.profile.rows, len(job.shards)
+    size = max((fit.descent.point.size for fit in fits), default=0)
     per_shard = max(
-        START_PER_COEFFICIENT * size // len(job.shards), 2 * glm.ROWS_PER_COEFFICIENT * size, 2_000
+        START_PER_COEFFICIENT * size // shards, 2 * glm.ROWS_PER_COEFFICIENT * size, 2_000
     )
-    is_worthwhile = fit.descent.method == "newton" and rows >= per_shard * len(job.shards) / 2
-    if isinstance(loss, Squared) or not (is_worthwhile and job.profile.is_mixed):
+    fits = [
+        fit
+        for fit in fits
+        if fit.descent.method == "newton" and not isinstance(fit.objective.loss, Squared)
+    ]
+    if not (fits and rows >= per_shard * shards / 2 and job.profile.is_mixed):
         return
-    stride = max(1, rows // (per_shard * len(job.shards)))
-    mapper = functools.partial(glm.local_solution, fit, stride, job.profile.totals.weight)
-    if total := job.run(mapper, name="solving each shard"):
-        hessian, pull, cold = total
-        fit.retreat = fit.descent.point, cold
-        # This leaves at zero what the samples say nothing about, such as a rare category.
-        ridge = 1e-5 * hessian[-1, -1] * np.eye(len(hessian))
-        fit.descent.point = Cholesky.of(hessian + ridge).solve(pull)
+    fits.sort(key=lambda fit: -fit.objective.penalty)
+    mapper = functools.partial(
+        glm.local_solutions, fits, max(1, rows // (per_shard * shards)), job.profile.totals.weight
+    )
+    for fit, total in zip(fits, job.run(mapper, name="solving each shard") or (), strict=False):
+        if total:
+            hessian, pull, cold = total
+            fit.retreat = fit.descent.point, cold
+            # This leaves at zero what the samples say nothing about, such as a rare category.
+            ridge = 1e-5 * hessian[-1, -1] * np.eye(len(hessian))
+            fit.descent.point = Cholesky.of(hessian + ridge).solve(pull)

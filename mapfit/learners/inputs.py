@@ -23,11 +23,8 @@ def is_spark_frame(X: Any) -> bool:
 
 def as_dataset(
     session: Session, X: Any, y: Any = None, sample_weight: Any = None, task: Task | None = None
-) -> tuple[Dataset, np.ndarray | None]:
-    """The data set, and the classes if `y` was an array of them.
-
-    With a Spark data frame, `y` and `sample_weight` name columns.
-    """
+) -> Dataset:
+    """With a Spark data frame, `y` and `sample_weight` name columns."""
     if is_spark_frame(X):
         if not all(name is None or isinstance(name, str) for name in (y, sample_weight)):
             raise InputError(
@@ -37,11 +34,11 @@ def as_dataset(
             folder = f"{session.folder()}/frame"
             write_parquet(X, [y.rpartition(">")[0] or y if y else None, sample_weight], folder)
             session.staged[key] = folder, X  # Holding the frame keeps its id from being reused.
-        return Dataset((session.staged[key][0],), label=y, weight=sample_weight, scale="none"), None
+        return Dataset((session.staged[key][0],), label=y, weight=sample_weight, scale="none")
     if isinstance(X, Dataset):
         if y is not None or sample_weight is not None:
             raise InputError("a data set names its own label and weight: see mapfit.read")
-        return X, None
+        return X
     features = checked_features(X, finite=False)
     label, classes = _label(y, task, features.shape[0])
     source = MemorySource.of(features, label, _weights(sample_weight, features.shape[0]))
@@ -49,8 +46,8 @@ def as_dataset(
         declared = tuple(
             field.name for field in source.frame.schema if pa.types.is_dictionary(field.type)
         )
-        return Dataset(memory=source, categorical=declared), classes
-    return Dataset(memory=source), classes
+        return Dataset(memory=source, categorical=declared, classes=classes)
+    return Dataset(memory=source, classes=classes)
 
 
 def checked_features(X: Any, finite: bool = True) -> Any:

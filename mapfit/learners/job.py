@@ -1,5 +1,6 @@
 """A job: surveyed and encoded shards on an engine, and the one loop that drives every solver."""
 
+import copy
 import dataclasses
 import functools
 import logging
@@ -14,6 +15,7 @@ from mapfit.core import plain, threads
 from mapfit.core.block import Block, join
 from mapfit.core.errors import InputError, quote
 from mapfit.core.rounds import Round, Solver, together
+from mapfit.data.cells import Cells
 from mapfit.data.columns import Columns, Task
 from mapfit.data.dataset import Dataset
 from mapfit.data.rows import Schema
@@ -22,6 +24,7 @@ from mapfit.engines import EngineLike, Session, session
 from mapfit.learners import checkpoint, inputs, sharding
 from mapfit.learners.profile import Features, profile
 from mapfit.mappers import survey
+from mapfit.mappers.chunks import Dealing, class_counts
 from mapfit.reducers import add, concatenate
 
 P = TypeVar("P")
@@ -55,7 +58,7 @@ class Job:
         mapper = functools.partial(survey.survey, asked)
         found = session.run(Round(mapper, add), shards, "surveying the data")
         assert found is not None
-        if not data.holdout:
+        if not (data.holdout or data.cells):
             shards = sharding.positioned(shards, (found.rows[shard.index] for shard in shards))
 
         self.scale = data.scale or (table_scale if schema.is_named and not data.memory else "none")
@@ -64,7 +67,13 @@ class Job:
         self.profile = profile(found, schema, columns, self.scale)
         self.encoding = encoding = self.profile.encoding
         is_verbatim = (
-            not (data.holdout or data.through or self.profile.unlabelled or self.profile.imputed)
+            not (
+                data.holdout
+                or data.cells
+                or data.through
+                or self.profile.unlabelled
+                or self.profile.imputed
+            )
             and not (encoding.categories or encoding.vocabularies)
             and encoding.scaling.scale is None
             and encoding.index_base is None
@@ -78,7 +87,17 @@ class Job:
             for shard in shards
         ]
         self.is_shuffled = all(getattr(source, "is_shuffled", False) for source in columns.sources)
-        self._identity = "" if data.memory else repr(columns.sources)
+        self.identity = repr(
+            (
+                None if data.memory else columns.sources,
+                schema,
+                data.holdout,
+                self.scale,
+                data.text_mode,
+                data.vocabulary,
+            )
+        )
+        """What was read, and how, apart from the content of rows in memory."""
         if encoding.vocabularies:
             measured = Features.of(self.run(survey.moments, name="measuring the words"))
             self.profile = dataclasses.replace(self.profile, features=measured)
@@ -86,6 +105,22 @@ class Job:
     @property
     def is_in_memory(self) -> bool:
         return self._data.memory is not None
+
+    def dealing(self, count: int, seed: int) -> Dealing:
+        """A stratified division of the rows into this many parts."""
+        mapper = functools.partial(class_counts, max(len(self.profile.class_rows), 1))
+        counts = np.array(self.run(mapper, concatenate, "counting classes"))
+        return Dealing(count, seed, counts.cumsum(axis=0) - counts)
+
+    def within(self, cells: Cells) -> "Job":
+        """This job with its encoding, on other cells: those that are kept, or all, a block for
+        each."""
+        other, token = copy.copy(self), os.urandom(8).hex()
+        other.shards = [
+            dataclasses.replace(shard, cells=cells, key=f"{token}/{shard.index}")
+            for shard in self.shards
+        ]
+        return other
 
     def sample(self, rows: int, seed: int = 0) -> Block:
         """About this many random rows, or all if there are no more. They ignore how rows are
@@ -150,15 +185,15 @@ class Job:
         return list(solvers)
 
     def _checkpoint(self, solvers: Sequence[Solver]) -> checkpoint.Checkpoint | None:
-        data = self._data
+        data, cells = self._data, self.shards[0].cells
         try:
             start = plain.dumps(
                 [
                     solvers,
                     self.encoding,
                     data.through,
-                    self._identity,
-                    repr(data.holdout),
+                    self.identity,
+                    repr(cells and (cells.identity, cells.kept)),
                     len(self.shards),
                 ]
             )
@@ -186,10 +221,12 @@ def job(
     for all features together.
     """
     with session(engine) as live:
-        data, classes = inputs.as_dataset(live, X, y, sample_weight, task)
+        data = inputs.as_dataset(live, X, y, sample_weight, task)
         prepared = Job(live, data, task, n_shards, table_scale, measure)
-        if classes is not None:  # The shards know an array's classes by number alone.
-            prepared.encoding = dataclasses.replace(prepared.encoding, classes=classes)
+        if data.classes is not None and (numbers := prepared.encoding.classes) is not None:
+            prepared.encoding = dataclasses.replace(
+                prepared.encoding, classes=data.classes[numbers]
+            )
         if task == "classify" and len(found := np.asarray(prepared.encoding.classes)) < 2:
             raise InputError(
                 "a classifier needs at least 2 classes, but there is only one class,"

@@ -51,7 +51,7 @@ class Recommender(Regressor):
     def recommend(self, X: Any, n: int = 10) -> pa.Table:
         """For each user in some ratings, the best `n` items that they have not rated there."""
         with session(self._engine_for(X)) as live:
-            data = inputs.as_dataset(live, self._table(X))[0]
+            data = inputs.as_dataset(live, self._table(X))
             return pa.concat_tables(recommending.top_items(live, self._model, data, n))
 
     def _scores(self, X: Any) -> np.ndarray:
@@ -70,7 +70,7 @@ class Recommender(Regressor):
     def _prepared(self, X: Any, y: Any, sample_weight: Any) -> Any:
         with session(self._engine_for(X)) as live:
             data, ids = (
-                inputs.as_dataset(live, X, y, sample_weight, "regress")[0],
+                inputs.as_dataset(live, X, y, sample_weight, "regress"),
                 (str(self.user), str(self.item)),
             )
             data = replace(

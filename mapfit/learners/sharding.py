@@ -34,10 +34,10 @@ def default_count(size: int, slots: int) -> int:
 
 
 def make_shards(
-    session: Session, columns: Columns, schema: Schema, count: int | None
+    session: Session, columns: Columns, schema: Schema, count: int | None, positions: bool = False
 ) -> list[Shard]:
-    """Shards of rows that are not yet encoded. They know their positions only if there is a
-    hold-out."""
+    """Shards of rows that are not yet encoded. They know their positions if rows are left out, or
+    on request."""
     sources, holdout = columns.sources, columns.data.holdout
     for source in sources:
         if isinstance(source, TextSource | ColumnarSource):
@@ -55,13 +55,15 @@ def make_shards(
         cuts = [source.cut(size, finely=True) for source in sources]
     pieces = _align(session, [list(cut) for cut in cuts])
     if not session.workers.in_process and pieces[0].key is None:
-        folder = session.folder()
-        pieces = spread(
-            lambda i: StagedPiece.of(pieces[i], schema, f"{folder}/{i}"), range(len(pieces))
-        )
+        pieces = _staged(session, sources[0], pieces, schema)
     shards = group(pieces, count or min(wanted, len(pieces)), schema)
     shards = _one_side(session, shards, holdout) if holdout else shards
-    return [dataclasses.replace(shard, through=columns.data.through) for shard in shards]
+    if (positions or columns.data.cells) and not holdout:
+        shards = counted(session, shards)
+    return [
+        dataclasses.replace(shard, cells=columns.data.cells, through=columns.data.through)
+        for shard in shards
+    ]
 
 
 def positioned(shards: list[Shard], counts: Iterable[int]) -> list[Shard]:
@@ -74,8 +76,25 @@ def positioned(shards: list[Shard], counts: Iterable[int]) -> list[Shard]:
 
 def counted(session: Session, shards: list[Shard]) -> list[Shard]:
     """The shards with their positions, which takes a round."""
-    counts = session.run(Round(survey.count_rows, concatenate), shards, "counting rows")
-    return positioned(shards, counts or [])
+    key = tuple(tuple(piece.key for piece in shard.pieces) for shard in shards)
+    if any(None in keys for keys in key):  # Rows in memory need no round.
+        return positioned(shards, (sum(len(rows) for rows in shard.rows()) for shard in shards))
+    if key not in session.staged:
+        session.staged[key] = session.run(
+            Round(survey.count_rows, concatenate), shards, "counting rows"
+        )
+    return positioned(shards, session.staged[key])
+
+
+def _staged(session: Session, source: Source, pieces: list[Piece], schema: Schema) -> list[Piece]:
+    """Rows in memory, written once to where the workers can read them."""
+    if (key := (id(source), repr(schema), len(pieces))) not in session.staged:
+        folder = session.folder()
+        written = spread(
+            lambda i: StagedPiece.of(pieces[i], schema, f"{folder}/{i}"), range(len(pieces))
+        )
+        session.staged[key] = written, source  # Holding the source keeps its id from being reused.
+    return list(session.staged[key][0])
 
 
 def _inflate(session: Session, sources: list[Source], size: int) -> list[Source]:

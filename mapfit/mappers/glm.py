@@ -1,10 +1,11 @@
 """A shard's share of a linear model's sums."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
-from mapfit.core.block import join
+from mapfit.core.block import Block, join
 from mapfit.core.rounds import fold
 from mapfit.data.shard import Shard
 from mapfit.reducers import add
@@ -29,20 +30,60 @@ def factor(centre: np.ndarray, mean: float, shard: Shard) -> np.ndarray:
     return least_squares.factor_rows(shard, centre, mean)
 
 
-def local_solution(
-    fit: Fit, stride: int, weight: float, shard: Shard
-) -> tuple[np.ndarray, np.ndarray, float] | None:
-    """Fit one row in `stride`, with the penalty cut to their share of the total `weight`.
+def cell_factors(centre: np.ndarray, mean: float, shard: Shard) -> dict[int, "Factor"]:
+    cells: dict[int, list[Block]] = {}
+    for block in shard:
+        cells.setdefault(block.cell, []).append(block)
+    return {
+        cell: Factor(least_squares.factor_rows(blocks, centre, mean))
+        for cell, blocks in cells.items()
+    }
 
-    Returns the Hessian H, H @ solution, and an estimate of the shard's objective at the start.
+
+@dataclasses.dataclass(frozen=True)
+class Factor:
+    matrix: np.ndarray
+
+    def merge(self, other: "Factor") -> "Factor":
+        return Factor(least_squares.merge_factors(self.matrix, other.matrix))
+
+
+def local_solutions(
+    fits: list[Fit], stride: int, weight: float, shard: Shard
+) -> list[tuple[np.ndarray, np.ndarray, float] | None] | None:
+    """Fit one row in `stride`, with each penalty cut to their share of the total `weight`.
+
+    Each gives the Hessian H, H @ solution, and an estimate of the shard's objective at the start.
     Their sums give an average in which each shard counts most along the directions that it knows
-    best, which holds up when the files are sorted.
+    best, which holds up when the files are sorted. A fit starts from the last one of its kind, so
+    they should come in order of falling penalty.
     """
     samples = [block[::stride] for block in shard]
-    if sum(map(len, samples)) < ROWS_PER_COEFFICIENT * fit.descent.point.size:
+    if sum(map(len, samples)) < ROWS_PER_COEFFICIENT * max(fit.descent.point.size for fit in fits):
         return None
-    rows = join(samples)
-    share = float(rows.weight.sum()) / weight
+    rows, results = join(samples), []
+    latest: dict[object, np.ndarray] = {}
+    for fit in fits:
+        goal, kind = fit.objective, (fit.objective.loss, fit.objective.is_free[-1])
+        local = _shrunk(fit, float(rows.weight.sum()) / weight)
+        cold = answer([Query(goal.loss, fit.coef, goal.class_weight)], rows)[0]["loss"]
+        if kind in latest:
+            local.descent.point = goal.frame.from_raw(latest[kind])
+        while query := local.ask():
+            local.tell(functools.reduce(add, (answer([query], tile)[0] for tile in rows.tiles())))
+        point, hessian = local.descent.point, local.descent.preconditioner
+        # A shard of one class, or a separable one, has no solution worth averaging.
+        if is_solved := local.descent.status == "converged" and isinstance(hessian, Cholesky):
+            latest[kind], matrix = local.coef, hessian.matrix()
+        results.append(
+            (matrix, (matrix @ point.ravel()).reshape(point.shape), float(cold) * stride)
+            if is_solved
+            else None
+        )
+    return results
+
+
+def _shrunk(fit: Fit, share: float) -> Fit:
     goal = fit.objective
     objective = dataclasses.replace(
         goal, penalty=goal.penalty * share, intercept_penalty=goal.intercept_penalty * share
@@ -50,17 +91,4 @@ def local_solution(
     descent = dataclasses.replace(fit.descent, tol=0.03, max_iter=LOCAL_STEPS, history=[])
     if isinstance(descent, Proximal):
         descent.l1 = descent.l1 * share
-    local = Fit(objective, descent, fit.curvature, stride=2)
-    while query := local.ask():
-        total = fold(add, (answer([query], tile) for tile in rows.tiles()))
-        assert total is not None
-        local.tell(total[0])
-    # A shard of one class, or a separable one, has no solution worth averaging.
-    if descent.status != "converged" or not isinstance(descent.preconditioner, Cholesky):
-        return None
-    hessian = descent.preconditioner.matrix()
-    return (
-        hessian,
-        (hessian @ descent.point.ravel()).reshape(descent.point.shape),
-        descent.history[0] * stride,
-    )
+    return Fit(objective, descent, fit.curvature, stride=2)

@@ -52,7 +52,7 @@ def evaluate_rows(model: Model, everything: Rows) -> Evaluation:
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight
     found = functools.partial(Evaluation, notes, weight.sum())
     if model.task in ("cluster", "transform"):
-        return found(distortion=_distortion(model, model.encoding.features(rows, notes), weight))
+        return found(distortion=distortion(model, model.encoding.features(rows, notes), weight))
     scores, y = model.scores(rows, notes), model.encoding.targets(rows)
     predicted = model.decide(scores)
     if classes is None:
@@ -62,17 +62,18 @@ def evaluate_rows(model: Model, everything: Rows) -> Evaluation:
         return found(Errors.of(y, predicted, weight, model.guess), pairs)
     notes["unseen_labels"] = int(np.count_nonzero(y < 0))
     chances = model.chances(scores) if model.has_chances else None
-    ranking = None
-    if len(classes) == 2:
-        ranking = Ranking.of(
-            y, scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores[:, 0], weight
-        )
+    ranking = Ranking.of(y, margins(scores), weight) if len(classes) == 2 else None
     return found(
         confusion=Confusion.of(y, predicted, weight, len(classes), chances), ranking=ranking
     )
 
 
-def _distortion(model: Model, X: Matrix, weight: np.ndarray) -> Distortion:
+def margins(scores: np.ndarray) -> np.ndarray:
+    """For two classes, what rises with the second."""
+    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores[:, 0]
+
+
+def distortion(model: Model, X: Matrix, weight: np.ndarray) -> Distortion:
     predictor, sizes = model.predictor, None
     if (squares := predictor.distortion(X)) is None:
         raise InputError(f"{model.learner} only transforms rows, so it has no score")

@@ -116,12 +116,13 @@ def uses_index_zero(shard: Shard) -> int:
     return sum(rows.numbers.indices.min(initial=1) == 0 for rows in shard.rows())
 
 
-def sample_order(shard: Shard) -> Sample | None:
-    """A sample of the column that a hold-out is split by."""
+def sample_order(shard: Shard, as_number: bool = False) -> Sample | None:
+    """A sample of the column that a hold-out is split by, or of the one that is read
+    `as_number`."""
 
     def sample(rows: Rows) -> Sample:
-        assert rows.order is not None and rows.position is not None
-        present = ~np.isnan(rows.order)
-        return Sample.of(ORDER_SAMPLE, rows.order[present], lots(rows.position[present], 0))
+        order = np.asarray(rows.numbers[:, 0] if as_number else rows.order)
+        present = ~np.isnan(order)
+        return Sample.of(ORDER_SAMPLE, order[present], lots(np.asarray(rows.position)[present], 0))
 
     return fold(add, (sample(rows.labelled()) for rows in shard.rows()))

@@ -79,37 +79,49 @@ class Confusion:
 class Ranking:
     """The weight of each of two classes at each score.
 
-    Past EXACT_SCORES, neighbouring scores share a bin: the fewest low bits are dropped that make
+    Past `limit`, neighbouring scores share a bin: the fewest low bits are dropped that make
     them fit. The result does not depend on the order of merging.
     """
 
     keys: np.ndarray
     weights: np.ndarray
-    dropped: int = 0
+    dropped: int
+    limit: int
 
     @classmethod
-    def of(cls, y: np.ndarray, scores: np.ndarray, weight: np.ndarray) -> "Ranking":
+    def of(
+        cls, y: np.ndarray, scores: np.ndarray, weight: np.ndarray, limit: int | None = None
+    ) -> "Ranking":
         bits = (scores + 0.0).view(np.int64)
         keys = bits ^ ((bits >> 63) & np.iinfo(np.int64).max)  # These sort as the scores do.
-        return cls._binned(keys, np.array([weight * (y == 0), weight * (y == 1)]), 0)
+        if limit and len(keys) > limit and (weight == 1).all():
+            # The last bit is going to be dropped, so it can carry the class through a faster sort.
+            keys = np.sort((keys & -2 | (y == 1))[y >= 0])
+            return cls._binned(keys >> 1, np.array([~keys & 1, keys & 1], float), 1, limit)
+        return cls._sorted(
+            keys, np.array([weight * (y == 0), weight * (y == 1)]), 0, limit or EXACT_SCORES
+        )
 
     @classmethod
-    def _binned(cls, keys: np.ndarray, weights: np.ndarray, dropped: int) -> "Ranking":
-        order = np.argsort(keys, kind="stable")
-        keys = keys[order]
+    def _sorted(cls, keys: np.ndarray, weights: np.ndarray, dropped: int, limit: int) -> "Ranking":
+        order = np.argsort(keys)
+        return cls._binned(keys[order], weights[:, order], dropped, limit)
+
+    @classmethod
+    def _binned(cls, keys: np.ndarray, weights: np.ndarray, dropped: int, limit: int) -> "Ranking":
         differences = (keys[1:] ^ keys[:-1]).view(np.uint64)
         more = 0
-        if len(differences) >= EXACT_SCORES:
-            more = int(np.partition(differences, -EXACT_SCORES)[-EXACT_SCORES]).bit_length()
+        if len(differences) >= limit:
+            more = int(np.partition(differences, -limit)[-limit]).bit_length()
         starts = np.flatnonzero(np.append(True, differences >> np.uint64(more)))
         return cls(
-            keys[starts] >> more, np.add.reduceat(weights[:, order], starts, axis=1), dropped + more
+            keys[starts] >> more, np.add.reduceat(weights, starts, axis=1), dropped + more, limit
         )
 
     def merge(self, other: "Ranking") -> "Ranking":
         dropped = max(self.dropped, other.dropped)
         keys = np.concatenate([part.keys >> (dropped - part.dropped) for part in (self, other)])
-        return self._binned(keys, np.hstack([self.weights, other.weights]), dropped)
+        return self._sorted(keys, np.hstack([self.weights, other.weights]), dropped, self.limit)
 
     def report(self) -> dict[str, Any]:
         negative, positive = self.weights

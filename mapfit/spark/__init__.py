@@ -7,8 +7,9 @@ require("pyspark", "spark")
 from mapfit.learners.catalogue import LEARNERS, STEPS  # noqa: E402
 from mapfit.spark.estimators import stage  # noqa: E402
 from mapfit.spark.model import MapfitModel  # noqa: E402
+from mapfit.spark.tuning import CrossValidator  # noqa: E402
 
-__all__ = ["MapfitModel"]
+__all__ = ["CrossValidator", "MapfitModel"]
 for _name in {*LEARNERS.values(), *STEPS.values()}:
     globals()[_name] = stage(_name)
     __all__ += [_name]

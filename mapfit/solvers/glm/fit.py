@@ -5,11 +5,11 @@
 The rows supply sums (see `sums.Query`). This adds the penalty once, standardises, and steers.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mapfit.core.folds import Fold
 from mapfit.core.plain import plain
 from mapfit.solvers.descent import Descent
 from mapfit.solvers.glm.frame import Frame
@@ -36,7 +36,7 @@ class Objective:
     reach: np.ndarray
     """The range of each standardised feature: how far a unit step can move a score."""
     class_weight: np.ndarray | None = None
-    without: Fold | None = None
+    cells: Sequence[int] | None = None
     intercept_penalty: float = 0.0
     """As in LIBLINEAR. The frame must not be centred."""
 
@@ -79,7 +79,7 @@ class Fit:
         goal = self.objective
         coef = goal.frame.to_raw(self.descent.trial)
         steering = (self.curvature, goal.frame, self.stride) if self.wants_curvature else ()
-        return Query(goal.loss, coef, goal.class_weight, goal.without, *steering)
+        return Query(goal.loss, coef, goal.class_weight, goal.cells, *steering)
 
     def tell(self, sums: Sums) -> None:
         goal, descent = self.objective, self.descent

@@ -29,6 +29,9 @@ class Frame:
         coef = theta[:-1] / self.scale[:, None]
         return np.vstack([coef, theta[-1] - self.centre @ coef])
 
+    def from_raw(self, coef: np.ndarray) -> np.ndarray:
+        return np.vstack([coef[:-1] * self.scale[:, None], coef[-1] + self.centre @ coef[:-1]])
+
     def gradient(self, raw: np.ndarray) -> np.ndarray:
         """A gradient by the raw coefficients, as a gradient by theta."""
         return np.vstack(

@@ -1,12 +1,14 @@
 """What a fit asks of the rows, and how one tile answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from mapfit.core.block import Block
-from mapfit.core.folds import Fold, lots
+from mapfit.core.folds import lots
 from mapfit.core.products import times, transposed_times
 from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Loss
@@ -29,22 +31,49 @@ class Query:
     loss: Loss
     coef: np.ndarray
     class_weight: np.ndarray | None = None
-    without: Fold | None = None
-    """Rows that this fit must not see."""
+    cells: Sequence[int] | None = None
+    """In cross-validation, the cells of rows that this fit may see."""
     curvature: Curvature | None = None
     frame: Frame | None = None
     stride: int = 1
     """Curvature only steers. Above 1, it comes from one row in this many, in float32."""
 
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """Queries with equal keys get the same answer from a tile that both may see."""
+        arrays = (
+            self.coef,
+            self.class_weight,
+            self.frame.scale if self.frame else None,
+            self.frame.centre if self.frame else None,
+        )
+        return (
+            self.loss,
+            self.curvature,
+            self.stride,
+            *(None if array is None else array.tobytes() for array in arrays),
+        )
+
     def weights(self, tile: Block) -> np.ndarray:
-        weight = tile.weight
-        if self.class_weight is not None:
-            weight = weight * self.class_weight[tile.y]
-        return weight * ~self.without.holds(tile.position) if self.without else weight
+        return tile.weight if self.class_weight is None else tile.weight * self.class_weight[tile.y]
 
 
 def answer(queries: list[Query], tile: Block) -> list[Sums]:
-    """The tile's share of each query. All queries share the two matrix products."""
+    """The tile's share of each query, which is empty if it may not see the tile."""
+    if len(queries) == 1 and queries[0].cells is None:
+        return _answer(queries, tile)
+    keys = [
+        query.key if query.cells is None or tile.cell in query.cells else None for query in queries
+    ]
+    distinct = {key: query for key, query in zip(keys, queries, strict=True) if key}
+    answers = dict(
+        zip(distinct, _answer([*distinct.values()], tile) if distinct else (), strict=True)
+    )
+    return [answers[key] if key else {} for key in keys]
+
+
+def _answer(queries: list[Query], tile: Block) -> list[Sums]:
+    """All queries share the two matrix products."""
     coef = np.hstack([query.coef for query in queries])
     scores = times(tile.X, coef[:-1]) + coef[-1]
     slopes, ends = np.empty_like(scores), np.cumsum([query.loss.outputs for query in queries])

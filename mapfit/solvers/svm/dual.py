@@ -23,6 +23,8 @@ KEPT = WORKING_SET // 4
 """Free rows that stay from one working set to the next, which stops them zigzagging."""
 AIM = 0.7
 """Descent aims this far below `tol`, to leave room for rounding error."""
+ROUGH_GAP = 1e-4
+"""Below this gap, float32 may step back and forth for ever."""
 BLOCK_PROGRESS = 0.1
 """A block is solved until its gap is this share of the whole problem's."""
 
@@ -93,8 +95,9 @@ def solve(problem: Problem, start: np.ndarray, tol: float, max_steps: int) -> So
     steps = 0
     if error * largest <= max(tol, 1e-3):
         slopes = problem.slopes(beta, everything, exact=False)
-        for _ in range(3):
-            steps += _descend(problem, beta, slopes, AIM * tol, max_steps - steps, exact=False)
+        for _ in range(3 if AIM * tol >= ROUGH_GAP else 1):
+            goal, limit = max(AIM * tol, ROUGH_GAP), (max_steps - steps) // 2
+            steps += _descend(problem, beta, slopes, goal, limit, exact=False)
             _correct(problem, beta, slopes, doubt=tol + 8 * error * np.linalg.norm(beta))
             solution = problem.solution(beta, slopes, steps)
             if solution.gap <= tol:

@@ -1,0 +1,1 @@
+"""Cross-validation and search that do each piece of shared work once."""

@@ -1,0 +1,207 @@
+"""Dividing the rows into cells, and saying which cells each split trains and tests on."""
+
+import functools
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import joblib
+import numpy as np
+
+from mapfit.core.errors import InputError, quote
+from mapfit.core.folds import lots
+from mapfit.core.rounds import Round
+from mapfit.data import cells
+from mapfit.data.cells import Cells
+from mapfit.data.columns import Columns
+from mapfit.data.dataset import Dataset
+from mapfit.data.rows import Coded, canonical
+from mapfit.data.shard import Shard
+from mapfit.engines import Session
+from mapfit.learners import sharding
+from mapfit.learners.job import Job
+from mapfit.mappers import chunks, survey
+from mapfit.reducers import add, concatenate
+
+Drawn = Iterator[tuple[np.ndarray, np.ndarray]]
+"""Positions, and their cells."""
+
+
+@dataclass(frozen=True)
+class Split:
+    train: tuple[int, ...]
+    test: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Folds for a data set. They are random, and for classes stratified, unless a column is named.
+
+    `group` keeps the rows of each value together. `time` tests each period on the earlier ones.
+    `given` makes each value of the column a fold. None of them depends on the shards or the engine.
+    """
+
+    count: int = 5
+    stratified: bool = True
+    group: str | None = None
+    time: str | None = None
+    given: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.count <= 1000:
+            raise InputError(f"the number of folds must be from 2 to 1000, not {self.count}")
+        if sum(map(bool, (self.group, self.time, self.given))) > 1:
+            raise InputError("folds are by group, by time or given, not by several")
+
+    def draw(self, job: Job, data: Dataset) -> tuple[Cells, list[Split]]:
+        session, count, shards = job.session, self.count, job.shards
+        draw: Callable[[Shard], Drawn] = functools.partial(_at_random, count, self.seed)
+        if column := self.group or self.time or self.given:
+            shards = _with_column(session, data, column, len(shards), is_time=bool(self.time))
+        if self.time:
+            draw = functools.partial(_by_time, _periods(session, shards, count, self.time))
+        elif column:
+            sizes = session.run(Round(_sizes, add), shards, "counting groups") or Counter()
+            count = len(sizes) if self.given else count
+            if not 2 <= count <= min(len(sizes), 1000):
+                raise InputError(
+                    f"{quote(column)} has {len(sizes):,} different values, which cannot make"
+                    f" {max(count, 2):,} folds"
+                )
+            draw = functools.partial(
+                _by_value,
+                {name: fold for fold, name in enumerate(sorted(sizes))}
+                if self.given
+                else _balanced(sizes, count),
+            )
+        elif job.profile.rows < count:
+            raise InputError(f"{job.profile.rows} rows are too few for {count} folds")
+        elif self.stratified or job.encoding.classes is None:
+            draw = functools.partial(_dealt, job.dealing(count, self.seed))
+        written = session.run(
+            Round(functools.partial(_write, draw, session.folder()), concatenate),
+            shards,
+            "drawing folds",
+        )
+        starts, uris = zip(*written or (), strict=True)
+        if self.time:
+            return Cells(starts, uris, repr(self)), [
+                Split(tuple(range(k)), (k,)) for k in range(1, count + 1)
+            ]
+        return Cells(starts, uris, repr(self)), [
+            Split((*range(k), *range(k + 1, count)), (k,)) for k in range(count)
+        ]
+
+
+def of_indices(
+    session: Session, pairs: list[tuple[Any, Any]], rows: int
+) -> tuple[Cells, list[Split]] | None:
+    """The cells of scikit-learn's splits. None if some split repeats a row, or there are too
+    many."""
+    numbers, roles = np.zeros(rows, np.int64), np.zeros((1, 0), int)
+    for train, test in pairs:
+        counts = [np.bincount(np.arange(rows)[side], minlength=rows) for side in (train, test)]
+        if max(map(np.max, counts)) > 1 or len(roles) > 64:
+            return None
+        numbers = 4 * numbers + counts[0] + 2 * counts[1]
+        is_used = np.bincount(numbers) > 0
+        used, numbers = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[numbers]
+        roles = np.column_stack([roles[used // 4], used % 4])
+    start, uri = cells.write(f"{session.folder()}/cells", np.arange(rows), numbers)
+    splits = [
+        Split(*(tuple(np.flatnonzero(role & bit).tolist()) for bit in (1, 2))) for role in roles.T
+    ]
+    return Cells((start,), (uri,), joblib.hash((numbers, roles))), splits
+
+
+def _with_column(
+    session: Session, data: Dataset, column: str, count: int, is_time: bool
+) -> list[Shard]:
+    """Shards that read only this column: as a number, or as a category."""
+    columns = Columns(replace(data, through=None))
+    return sharding.make_shards(
+        session, columns, columns.for_folds(column, is_time), count, positions=True
+    )
+
+
+def _periods(session: Session, shards: list[Shard], count: int, column: str) -> np.ndarray:
+    sample = session.run(
+        Round(functools.partial(survey.sample_order, as_number=True), add),
+        shards,
+        "finding the periods",
+    )
+    values = sample.values if sample else np.zeros(1)
+    cuts = np.unique(
+        np.quantile(values, np.arange(1, count + 1) / (count + 1), method="inverted_cdf")
+    )
+    if len(cuts) < count or cuts[-1] == values.max():
+        raise InputError(f"{quote(column)} has too few different values for {count} folds in time")
+    return cuts
+
+
+def _names(column: Coded) -> list[str]:
+    return [*map(canonical, column.values), ""]
+
+
+def _sizes(shard: Shard) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for rows in shard.rows():
+        for name, count in zip(
+            _names(rows.categories[0]), rows.categories[0].totals().tolist(), strict=True
+        ):
+            sizes[name] += count
+    return +sizes
+
+
+def _balanced(sizes: Counter[str], count: int) -> dict[str, int]:
+    """Each group goes to the lightest fold, the largest group first."""
+    loads, folds = [(0, fold) for fold in range(count)], {}
+    for name in sorted(sizes, key=lambda name: (-sizes[name], name)):
+        load, folds[name] = loads[0]
+        heapq.heapreplace(loads, (load + sizes[name], folds[name]))
+    return folds
+
+
+def _at_random(count: int, seed: int, shard: Shard) -> Drawn:
+    # The hold-out draws its lots from the same seed.
+    return (
+        (block.position, (lots(block.position, seed + 1) * count).astype(int)) for block in shard
+    )
+
+
+def _dealt(dealing: chunks.Dealing, shard: Shard) -> Drawn:
+    return ((block.position, owners) for block, owners in dealing.dealt(shard))
+
+
+def _by_time(cuts: np.ndarray, shard: Shard) -> Drawn:
+    """A row with no time is of the first period, which is never tested."""
+    return (
+        (
+            np.asarray(rows.position),
+            np.searchsorted(cuts, np.nan_to_num(rows.numbers[:, 0], nan=-np.inf)),
+        )
+        for rows in shard.rows()
+    )
+
+
+def _by_value(folds: dict[str, int], shard: Shard) -> Drawn:
+    for rows in shard.rows():
+        column = rows.categories[0]
+        yield (
+            np.asarray(rows.position),
+            np.array([folds.get(name, 0) for name in _names(column)])[column.codes],
+        )
+
+
+def _write(
+    draw: Callable[[Shard], Iterable[Any]], folder: str, shard: Shard
+) -> list[tuple[int, str]]:
+    parts = list(draw(shard))
+    return (
+        [cells.write(f"{folder}/{shard.index}", *map(np.concatenate, zip(*parts, strict=True)))]
+        if parts
+        else []
+    )

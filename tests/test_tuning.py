@@ -1,0 +1,426 @@
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn import linear_model, model_selection, naive_bayes, svm, tree
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import FitFailedWarning
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import mapfit
+from mapfit.engines import Session
+from tests import samples
+
+LOGISTIC = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10)
+BINARY, THREE, NUMBERS = samples.classes(), samples.classes(count=3), samples.numbers()
+PENALTIES = {"C": [0.001, 0.1, 10], "fit_intercept": [True, False]}
+
+
+def assert_same(ours, theirs, atol=1e-6):
+    keys = [key for key in theirs.cv_results_ if key.startswith("split")]
+    np.testing.assert_allclose(
+        [ours.cv_results_[key] for key in keys],
+        [theirs.cv_results_[key] for key in keys],
+        atol=atol,
+    )
+    assert (
+        ours.best_index_ == theirs.best_index_
+        and ours.cv_results_.keys()
+        >= theirs.cv_results_.keys()
+        - {key for key in theirs.cv_results_ if key.startswith("param_")}
+    )
+
+
+CASES = {
+    "auc": (mapfit.LogisticRegression(), LOGISTIC, PENALTIES, BINARY, {"scoring": "roc_auc"}),
+    "softmax": (
+        mapfit.LogisticRegression(),
+        LOGISTIC,
+        PENALTIES | {"class_weight": ["balanced"]},
+        THREE,
+        {"scoring": "neg_log_loss"},
+    ),
+    "ridge": (
+        mapfit.Ridge(),
+        linear_model.Ridge(),
+        {"alpha": [0.1, 100], "fit_intercept": [True, False]},
+        NUMBERS,
+        {},
+    ),
+    "lasso": (
+        mapfit.Lasso(),
+        linear_model.Lasso(tol=1e-12),
+        {"alpha": [0.01, 0.3]},
+        NUMBERS,
+        {"scoring": "neg_mean_squared_error", "cv": model_selection.TimeSeriesSplit(3)},
+    ),
+    "poisson": (
+        mapfit.PoissonRegressor(),
+        linear_model.PoissonRegressor(tol=1e-10),
+        {"alpha": [0.01, 1]},
+        (NUMBERS[0], NUMBERS[1] ** 2),
+        {},
+    ),
+    "svc": (
+        mapfit.CascadeSVC(tol=1e-6),
+        svm.SVC(tol=1e-6),
+        {"C": [10, 0.1, 1], "gamma": [0.05, "scale"]},
+        THREE,
+        {},
+    ),
+    "svr": (
+        mapfit.CascadeSVR(tol=1e-7),
+        svm.SVR(tol=1e-7),
+        {"C": [0.3, 3], "gamma": [0.1]},
+        NUMBERS,
+        {"cv": model_selection.ShuffleSplit(3, random_state=0)},
+    ),
+    "bayes": (
+        mapfit.GaussianNB(),
+        naive_bayes.GaussianNB(),
+        {"var_smoothing": [1e-9, 3]},
+        THREE,
+        {"scoring": ["accuracy", "neg_log_loss"], "refit": "neg_log_loss"},
+    ),
+    "another scorer": (
+        mapfit.LogisticRegression(),
+        LOGISTIC,
+        PENALTIES,
+        THREE,
+        {"scoring": "balanced_accuracy"},
+    ),
+    "another estimator": (tree.DecisionTreeClassifier(random_state=0),) * 2
+    + ({"max_depth": [1, 4]}, THREE, {}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_scores_and_winner_are_scikit_learns(case):
+    ours, theirs, grid, (X, y), options = CASES[case]
+    found, peer = (
+        mapfit.GridSearchCV(ours, grid, **options).fit(X, y),
+        model_selection.GridSearchCV(theirs, grid, **options).fit(X, y),
+    )
+    assert_same(found, peer, 1e-5)
+    assert found.best_params_ == peer.best_params_ and found.score(X, y) == pytest.approx(
+        peer.score(X, y), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("engine", ["spark", "mrjob"], indirect=True)
+@pytest.mark.parametrize("case", ["auc", "ridge", "svr", "another estimator"])
+def test_every_engine_gives_the_same_scores(case, engine):
+    estimator, _, grid, (X, y), options = CASES[case]
+    assert_same(
+        *(
+            mapfit.GridSearchCV(estimator, grid, engine=one, **options).fit(X, y)
+            for one in (engine, "local")
+        )
+    )
+
+
+def test_sixty_fits_take_at_most_twenty_rounds_and_least_squares_one_pass():
+    X, y = samples.classes(30_000, 10)
+    grid = {"C": np.geomspace(1e-4, 10, 6), "fit_intercept": [True, False]}
+    assert (
+        mapfit.GridSearchCV(mapfit.LogisticRegression(), grid, scoring="roc_auc")
+        .fit(X, y)
+        .n_rounds_
+        <= 20
+    )
+    assert (
+        mapfit.GridSearchCV(mapfit.Ridge(), {"alpha": np.geomspace(0.1, 100, 9)})
+        .fit(X, y)
+        .n_rounds_
+        == 3
+    )
+
+
+def test_random_search_with_groups_weights_and_word_labels():
+    (X, y), groups, weight = BINARY, np.arange(400) // 7, 1 + np.arange(400) % 3
+    options = {
+        "n_iter": 4,
+        "random_state": 3,
+        "cv": model_selection.GroupKFold(3),
+        "scoring": "neg_log_loss",
+    }
+    ours, theirs = (
+        module.RandomizedSearchCV(
+            estimator, {"C": stats.loguniform(1e-3, 1), "class_weight": [{"b": 2}]}, **options
+        ).fit(X, np.array(["a", "b"])[y], groups=groups, sample_weight=weight)
+        for module, estimator in (
+            (mapfit, mapfit.LogisticRegression()),
+            (model_selection, LOGISTIC),
+        )
+    )
+    assert_same(ours, theirs)
+    np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+class Spy(TransformerMixin, BaseEstimator):
+    def __init__(self, log=None, power=1):
+        self.log, self.power = log, power
+
+    def fit(self, X, y=None):
+        with open(self.log, "a") as log:
+            print(self.power, len(X), file=log)
+        return self
+
+    def transform(self, X):
+        return X**self.power
+
+
+@pytest.mark.parametrize("last", [mapfit.LogisticRegression(), LOGISTIC], ids=["ours", "theirs"])
+def test_each_prefix_is_fitted_once_a_fold_on_training_rows(last, tmp_path):
+    grid = {
+        "spy__power": [1, 3],
+        "standardscaler__with_std": [True, False],
+        "logisticregression__C": [0.01, 1],
+    }
+    ours, theirs = (
+        module.GridSearchCV(
+            make_pipeline(Spy(tmp_path / name), StandardScaler(copy=False), estimator),
+            grid,
+            cv=4,
+            scoring="neg_log_loss",
+        ).fit(*BINARY)
+        for module, name, estimator in (
+            (mapfit, "ours", last),
+            (model_selection, "theirs", LOGISTIC),
+        )
+    )
+    assert_same(ours, theirs)
+    assert (
+        sorted((tmp_path / "ours").read_text().splitlines()[:-1]) == ["1 300"] * 4 + ["3 300"] * 4
+    )
+
+
+def test_a_text_pipeline():
+    frame, grid = (
+        samples.messages(),
+        {"countvectorizer__min_df": [1, 30], "multinomialnb__alpha": [0.1, 50]},
+    )
+    ours, theirs = (
+        search(make_pipeline(CountVectorizer(), module.MultinomialNB()), grid).fit(
+            frame["message"].tolist(), frame["label"]
+        )
+        for search, module in (
+            (mapfit.GridSearchCV, mapfit),
+            (model_selection.GridSearchCV, naive_bayes),
+        )
+    )
+    assert_same(ours, theirs)
+
+
+def test_the_encoding_never_sees_a_folds_test_rows(tmp_path):
+    X, y = BINARY[0] + 4 * (np.arange(400) % 4 == 0)[:, None], BINARY[1]
+    X[::9, 0], fold = np.nan, np.arange(400) % 4
+    pd.DataFrame(X).add_prefix("x").assign(label=y, fold=fold).to_csv(
+        tmp_path / "data.csv", index=False
+    )
+    data = mapfit.read(tmp_path / "data.csv", ignore="fold")
+    pipeline = make_pipeline(mapfit.StandardScaler(), mapfit.LogisticRegression(n_shards=3))
+    grid, peer = (
+        {"logisticregression__C": [0.01, 1]},
+        make_pipeline(SimpleImputer(), StandardScaler(), LOGISTIC),
+    )
+    theirs = model_selection.GridSearchCV(
+        peer, grid, cv=model_selection.PredefinedSplit(fold), scoring="neg_log_loss"
+    ).fit(X, y)
+    options = {"cv": mapfit.Folds(given="fold"), "scoring": "neg_log_loss"}
+    assert_same(mapfit.GridSearchCV(pipeline, grid, **options).fit(data), theirs)
+    assert_same(
+        mapfit.GridSearchCV(
+            pipeline[-1], {"C": [0.01, 1], "data__scale": ["standard"]}, **options
+        ).fit(data),
+        theirs,
+    )
+    assert_same(mapfit.GridSearchCV(peer[1:], grid, **options).fit(data), theirs)
+
+
+def test_vocabularies_come_from_each_folds_training_rows():
+    frame = samples.messages().assign(fold=np.arange(400) % 3)
+    options = {"scoring": "neg_log_loss"}
+    ours = mapfit.GridSearchCV(
+        mapfit.LogisticRegression(),
+        {"data__vocabulary": [3, 500]},
+        cv=mapfit.Folds(given="fold"),
+        **options,
+    )
+    theirs = model_selection.GridSearchCV(
+        make_pipeline(TfidfVectorizer(), LOGISTIC),
+        {"tfidfvectorizer__max_features": [3, 500]},
+        cv=model_selection.PredefinedSplit(frame["fold"]),
+        **options,
+    )
+    assert_same(
+        ours.fit(mapfit.read(frame, text="message", ignore="fold")),
+        theirs.fit(frame["message"], frame["label"]),
+    )
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        mapfit.LogisticRegression(),
+        mapfit.LogisticRegression(np.inf),
+        mapfit.LogisticRegression(1e4, solver="lbfgs", tol=0.1),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_warm_starts_leak_nothing_about_test_rows(estimator):
+    X, y = np.eye(200), np.random.default_rng(0).integers(2, size=200)
+    assert mapfit.GridSearchCV(estimator, {"fit_intercept": [True]}).fit(X, y).best_score_ < 0.62
+
+
+def drawn(folds, data, **options):
+    with mapfit.job(data, task="classify", **options) as job:
+        cells, splits = folds.draw(job, data)
+        return cells.of(np.arange(300)), splits
+
+
+def test_folds_of_files_are_the_same_everywhere_and_of_the_kind_asked(engine, tmp_path):
+    frame = (
+        samples.table()
+        .sort_values("bought")
+        .assign(day=pd.date_range("2024-01-01", periods=300)[::-1])
+    )
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    data = mapfit.read(tmp_path / "data.csv", label="bought")
+    kinds = [
+        mapfit.Folds(3),
+        mapfit.Folds(3, stratified=False),
+        mapfit.Folds(3, group="age"),
+        mapfit.Folds(3, time="day"),
+    ]
+    found = [drawn(folds, data, engine=engine, n_shards=4) for folds in kinds]
+    for folds, (cells, splits) in zip(kinds, found, strict=True):
+        np.testing.assert_array_equal(cells, drawn(folds, data)[0])
+        assert all(not set(split.train) & set(split.test) for split in splits)
+    assert (
+        np.ptp(pd.crosstab(frame["bought"].to_numpy(), found[0][0]).to_numpy(), axis=1).max() <= 1
+    )
+    assert frame.assign(cell=found[2][0]).groupby("age")["cell"].nunique().max() == 1
+    assert found[3][0].tolist() == np.repeat([3, 2, 1, 0], 75).tolist() and found[3][1][
+        1
+    ].train == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "grid"),
+    [
+        (mapfit.LogisticRegression(), {"C": [-1, 1]}),
+        (mapfit.LogisticRegression(l1_ratio=1), {"solver": ["gd", "auto"]}),
+        (svm.SVC(), {"C": [-1, 1]}),
+    ],
+)
+def test_a_failing_candidate_ranks_last_with_its_error(estimator, grid):
+    with pytest.warns(FitFailedWarning, match="1 of 2"):
+        found = mapfit.GridSearchCV(estimator, grid).fit(*BINARY)
+    assert (
+        found.cv_results_["rank_test_score"].tolist() == [2, 1]
+        and found.cv_results_["error"][1] is None
+    )
+    assert next(iter(grid)) in found.cv_results_["error"][0]
+
+
+def test_a_score_of_nan_never_wins():
+    def scorer(estimator, X, y):
+        return np.nan if estimator.C == 1 else -5.0
+
+    with pytest.warns(FitFailedWarning, match="not defined"):
+        assert (
+            mapfit.GridSearchCV(svm.SVC(), {"C": [1, 2]}, scoring=scorer).fit(*BINARY).best_index_
+            == 1
+        )
+    with pytest.raises(mapfit.InputError, match="every candidate failed"):
+        mapfit.GridSearchCV(svm.SVC(), {"C": [1]}, scoring=scorer).fit(*BINARY)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "rounds"), [(mapfit.GaussianNB(), 9), (naive_bayes.GaussianNB(), 1)]
+)
+def test_an_interrupted_search_resumes(estimator, rounds, tmp_path, monkeypatch, caplog):
+    engine, real = mapfit.LocalEngine(work_dir=tmp_path, checkpoint_seconds=0), Session.run
+    search = mapfit.GridSearchCV(
+        estimator, {"var_smoothing": [0.1, 1, 3]}, engine=engine, parallelism=1
+    )
+
+    def run(self, *given):
+        if len(self.rounds) == rounds:
+            raise KeyboardInterrupt
+        return real(self, *given)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Session, "run", run)
+        search.fit(*THREE)
+    with caplog.at_level(logging.WARNING, "mapfit"):
+        assert_same(
+            search.fit(*THREE),
+            model_selection.GridSearchCV(naive_bayes.GaussianNB(), search.param_grid).fit(*THREE),
+        )
+    assert "resuming the search" in caplog.text
+
+
+def test_the_command_ranks_writes_and_publishes(cli):
+    samples.table().assign(once=["rare"] + ["usual"] * 299).to_csv("data.csv", index=False)
+    words = (
+        "tune",
+        "ridge",
+        "data.csv",
+        "--label",
+        "spent",
+        "--model",
+        "m",
+        "--step",
+        "bins",
+        "--grid",
+        "alpha=-1,1,1e4",
+        "--grid",
+        "bins.n_bins=2,8",
+    )
+    outcome = cli(
+        *words, "--results", "all.csv", "--plot", "all.png", "--holdout", 0.2, "--time-by", "age"
+    )
+    table = pd.read_csv("all.csv")
+    assert (
+        outcome.out.startswith("rank  alpha")
+        and table["rmse"][:4].is_monotonic_increasing
+        and "alpha must be" in table["error"][5]
+    )
+    assert (
+        cli(*words, "--json").json["best"] == {"alpha": 1, "bins.n_bins": 8}
+        and mapfit.load("m").alpha == 1
+    )
+    assert Path("all.png").read_bytes().startswith(b"\x89PNG")
+    assert "no parameter" in cli(*words, "--grid", "gamma=1").refusal
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["forest --label bought -p n_estimators=8", "als --label spent -p user=age -p item=city"],
+)
+def test_chunk_counts_are_compared_by_time_and_error(options, cli):
+    samples.table().to_csv("data.csv", index=False)
+    candidates = cli(
+        "tune",
+        *options.split(),
+        "data.csv",
+        "--grid",
+        "n_chunks=1,4",
+        "--folds",
+        3,
+        "--model",
+        "m",
+        "--json",
+    ).json["candidates"]
+    assert {one["n_chunks"] for one in candidates} == {"1", "4"} and all(
+        one["fit_seconds"] > 0 for one in candidates
+    )
