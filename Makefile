@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Benchmarks let OpenBLAS choose its own kernels, for every side.
 EXPERIMENT := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE DATA=$(DATA) $(BIN)/python -m
 
-.PHONY: help demo test lint check cluster-up cluster-down bench harp alchemy clean
+.PHONY: help demo test lint check cluster-up cluster-down bench answers harp alchemy clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -35,6 +35,9 @@ cluster-down: $(VENV)/.core ## Stop HDFS, and remove its data
 
 bench: $(VENV)/.bench ## Time mapfit beside its peers; ONLY=svm runs a part
 	$(EXPERIMENT) experiments.bench $(ONLY)
+
+answers: $(VENV)/.dev ## Compare answers on public data with certified values and peers
+	$(EXPERIMENT) experiments.answers
 
 harp: $(VENV)/.dev ## Run Harp's iterative SVM beside the cascade, on HDFS
 	$(EXPERIMENT) experiments.harp

@@ -1,5 +1,6 @@
 """The experiments' data: public sets from a folder, and seeded generators."""
 
+import gzip
 import os
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,8 @@ def path(name: str) -> Path:
 
 
 def libsvm(name: str, width: int | None = None) -> tuple[Any, np.ndarray]:
-    X, y = load_svmlight_file(str(path(f"libsvm/{name}.gz")), n_features=width)
+    file = path(f"libsvm/{name}{'.gz' * (name != 'svmguide1')}")
+    X, y = load_svmlight_file(str(file), n_features=width)
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return X, y
 
@@ -121,3 +123,10 @@ def lectures() -> Any:
     """InstEval, as a data frame."""
     table = pyarrow.csv.read_csv(path("ratings/InstEval.csv.gz")).to_pandas()
     return table.rename(columns={"s": "user", "d": "item", "y": "rating"})
+
+
+def messages() -> list[list[str]]:
+    lines = (
+        gzip.decompress(path("text/SMSSpamCollection.tsv.gz").read_bytes()).decode().splitlines()
+    )
+    return [line.split("\t", 1) for line in lines if "\t" in line]

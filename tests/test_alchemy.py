@@ -2,6 +2,7 @@ import itertools
 import os
 import time
 
+import joblib
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -238,3 +239,8 @@ def test_a_forest_that_fits_splits_its_trees_and_loses_nothing():
     np.testing.assert_array_equal(one.predict_proba(X), two.predict_proba(X))
     peer = ensemble.RandomForestClassifier(60, random_state=0).fit(X[::2], y[::2])
     assert two.score(X[1::2], y[1::2]) >= peer.score(X[1::2], y[1::2]) - 0.01
+
+
+def test_worker_processes_leave_joblib_usable():
+    mapfit.AlchemyRegressor(Witness(), n_chunks=2).fit(*samples.numbers())
+    assert joblib.Parallel(2)(joblib.delayed(abs)(n) for n in (-1, -2)) == [1, 2]

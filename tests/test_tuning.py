@@ -204,7 +204,7 @@ def test_each_prefix_is_fitted_once_a_fold_on_training_rows(last, tmp_path):
 def test_a_text_pipeline():
     frame, grid = (
         samples.messages(),
-        {"countvectorizer__min_df": [1, 30], "multinomialnb__alpha": [0.1, 50]},
+        {"countvectorizer__max_features": [2, 40, None], "multinomialnb__alpha": [0.1, 50]},
     )
     ours, theirs = (
         search(make_pipeline(CountVectorizer(), module.MultinomialNB()), grid).fit(
@@ -399,6 +399,10 @@ def test_the_command_ranks_writes_and_publishes(cli):
         cli(*words, "--json").json["best"] == {"alpha": 1, "bins.n_bins": 8}
         and mapfit.load("m").alpha == 1
     )
+    Path("job.yaml").write_text(
+        "grid: {alpha: [1e4, 2]}\nholdout: 0.3\nsplit-by: income\ngroup-by: age\n"
+    )
+    assert cli(*words[:7], "--conf", "job.yaml", "--json").json["best"] == {"alpha": 2}
     assert Path("all.png").read_bytes().startswith(b"\x89PNG")
     assert "no parameter" in cli(*words, "--grid", "gamma=1").refusal
 

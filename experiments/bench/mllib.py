@@ -95,12 +95,9 @@ def regressions() -> None:
 
 
 def classifiers() -> None:
-    """These are judged by accuracy: MLlib's SVM has the plain hinge, and its network no penalty."""
+    """These are judged by accuracy, as MLlib's SVM has the plain hinge loss."""
     X, score = inputs.correlated(ROWS, WIDTH)
     y = inputs.coin_flips(score)
-    network = classification.MultilayerPerceptronClassifier(
-        layers=[WIDTH, 16, 2], maxIter=30, blockSize=1024
-    )
     for work, rows, ours, peer in (
         (
             "Linear SVM",
@@ -115,12 +112,6 @@ def classifiers() -> None:
             classification.NaiveBayes(modelType="gaussian"),
         ),
         ("Multinomial naive Bayes", np.exp(X), mapfit.MultinomialNB(), classification.NaiveBayes()),
-        (
-            "Network of 16 units, 30 steps",
-            X,
-            mapfit.MLPClassifier(16, "logistic", max_iter=30),
-            network,
-        ),
     ):
         some = spark().createDataFrame(
             [(Vectors.dense(row),) for row in rows[:5_000]], ["features"]
@@ -136,6 +127,23 @@ def classifiers() -> None:
             return float(np.mean(labels == y[:5_000]))
 
         compare(work, rows, y, ours, peer, (accuracy, accuracy))
+
+
+def network() -> None:
+    """Both stop by their own default rules, and are judged by the training loss."""
+    X, score = inputs.correlated(ROWS, WIDTH)
+    peer = classification.MultilayerPerceptronClassifier(
+        layers=[WIDTH, 16, 2], blockSize=1024, seed=0
+    )
+    losses = (lambda model: model.loss_, lambda model: model.summary().objectiveHistory[-1])
+    compare(
+        "Network of 16 units",
+        X,
+        inputs.coin_flips(score),
+        mapfit.MLPClassifier(16, "logistic"),
+        peer,
+        losses,
+    )
 
 
 def unsupervised() -> None:
@@ -183,4 +191,4 @@ def als() -> None:
         )
 
 
-ALL = [logistic, regressions, classifiers, unsupervised, als]
+ALL = [logistic, regressions, classifiers, network, unsupervised, als]

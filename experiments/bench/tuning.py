@@ -1,6 +1,5 @@
 """Cross-validated grids, each with its refit."""
 
-import gzip
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -121,17 +120,8 @@ def on_spark_large() -> None:
     on_spark((5_000_000,))
 
 
-def messages() -> list[list[str]]:
-    lines = (
-        gzip.decompress(inputs.path("text/SMSSpamCollection.tsv.gz").read_bytes())
-        .decode()
-        .splitlines()
-    )
-    return [line.split("\t", 1) for line in lines if "\t" in line]
-
-
 def words() -> None:
-    labels, texts = zip(*messages(), strict=True)
+    labels, texts = zip(*inputs.messages(), strict=True)
     data = mapfit.read(
         inputs.path("text/SMSSpamCollection.tsv.gz"),
         columns=["label", "text"],
@@ -156,7 +146,7 @@ def words() -> None:
 
 def drop_in() -> None:
     frame = spark().createDataFrame(
-        [(float(label == "spam"), text) for label, text in messages()], ["label", "text"]
+        [(float(label == "spam"), text) for label, text in inputs.messages()], ["label", "text"]
     )
     counter, logistic = (
         feature.CountVectorizer(inputCol="words", outputCol="features"),

@@ -83,6 +83,11 @@ def _load_job_file(ctx: click.Context, _: Any, location: str | None) -> None:
                 + "".join(f". Did you mean {k!r}?" for k in near)
             )
         param = known[name]
+        if name == "grid" and isinstance(value, dict):
+            value = [
+                f"{key}={','.join(map(str, v)) if isinstance(v, list) else v}"
+                for key, v in value.items()
+            ]
         is_many = param.nargs == -1 or param.multiple
         takes_list = is_many or isinstance(param.type, NameList)
         if isinstance(value, dict) or (isinstance(value, list) and not takes_list):

@@ -85,8 +85,7 @@ class Columns:
             if is_time
             else Schema(categories=[name])
         )
-        label = self._label(None) if self.data.holdout and self.data.holdout.by else None
-        return self._ordered(replace(schema, label=label))
+        return self._ordered(schema)
 
     def _features(self, taken: set[str | None]) -> Schema:
         data, names = self.data, self._names

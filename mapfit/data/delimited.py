@@ -13,7 +13,7 @@ from mapfit.core.errors import InputError
 from mapfit.core.jit import compiled
 from mapfit.core.threads import budget
 from mapfit.data.dialect import Header
-from mapfit.data.files import File
+from mapfit.data.files import Lines
 from mapfit.data.rows import Rows, Schema
 from mapfit.data.table import Names, partition_columns, to_rows
 from mapfit.data.values import MISSING_NUMBER
@@ -30,19 +30,8 @@ class Quoting:
 
 
 @dataclass(frozen=True)
-class DelimitedPiece:
-    file: File
+class DelimitedPiece(Lines):
     header: Header
-    start: int
-    stop: int
-
-    @property
-    def size(self) -> int:
-        return self.stop - self.start
-
-    @property
-    def key(self) -> str:
-        return repr(self)
 
     def quoting(self) -> Quoting:
         offset, text = self.file.lines(self.start, self.stop)
@@ -168,7 +157,7 @@ def align(pieces: list[DelimitedPiece], quotings: list[Quoting]) -> list[Delimit
     cuts = [start for start in starts if start is not None]
     file, header, stops = pieces[0].file, pieces[0].header, [*cuts[1:], pieces[-1].stop]
     return [
-        DelimitedPiece(file, header, start, max(start, stop))
+        DelimitedPiece(file, start, max(start, stop), header)
         for start, stop in zip(cuts, stops, strict=True)
     ]
 

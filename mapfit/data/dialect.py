@@ -1,6 +1,7 @@
 """A delimited file's dialect and header, from its first lines."""
 
 import csv
+import functools
 import io
 import tempfile
 from collections import Counter
@@ -158,6 +159,7 @@ def _is_header(cells: list[str], kinds: list[str | None]) -> bool:
     return any(cell not in MISSING_NUMBER and kind_of([cell]) == "category" for cell in typed)
 
 
+@functools.lru_cache(maxsize=8)
 def _sniff(text: str, options: FileOptions) -> Dialect:
     """Ask DuckDB: first for a dialect that fits every line, then for one that fits most."""
     import duckdb

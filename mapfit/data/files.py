@@ -133,6 +133,23 @@ class File:
         return rest.getvalue()
 
 
+@dataclass(frozen=True)
+class Lines:
+    """The lines of a file that begin in a range of bytes."""
+
+    file: File
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def key(self) -> str:
+        return repr(self)
+
+
 def _stamp(info: dict[str, Any]) -> str:
     marks = (info.get(key) for key in ("mtime", "modification_time", "ETag"))
     return f"{info['size']}:{next((mark for mark in marks if mark is not None), '')}"

@@ -12,7 +12,7 @@ from scipy import sparse
 from mapfit.core.errors import InputError, quote
 from mapfit.core.jit import compiled, inlined
 from mapfit.core.limits import MAX_FEATURE_INDEX
-from mapfit.data.files import BOM, File
+from mapfit.data.files import BOM, Lines
 from mapfit.data.rows import Rows, Schema, as_label
 
 _LINE = re.compile(
@@ -35,19 +35,7 @@ def looks_like(head: bytes) -> bool:
 
 
 @dataclass(frozen=True)
-class LibsvmPiece:
-    file: File
-    start: int
-    stop: int
-
-    @property
-    def size(self) -> int:
-        return self.stop - self.start
-
-    @property
-    def key(self) -> str:
-        return repr(self)
-
+class LibsvmPiece(Lines):
     def read(self, schema: Schema) -> Iterator[Rows]:
         offset, text = self.file.lines(self.start, self.stop)
         try:

@@ -57,7 +57,7 @@ class TextSource(Source):
         else:
             ranges = _ranges(start, self.file.size, min(size, TEXT_BYTES))
         if self.header:
-            return [DelimitedPiece(self.file, self.header, *span) for span in ranges]
+            return [DelimitedPiece(self.file, start, stop, self.header) for start, stop in ranges]
         return [libsvm.LibsvmPiece(self.file, *span) for span in ranges]
 
 

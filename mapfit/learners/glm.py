@@ -243,8 +243,7 @@ def _method(job: Job, solver: str, outputs: int, has_l1: bool) -> tuple[str, Cur
         check_size(solver, size)
         return solver, "full"
     is_affordable = (
-        outputs * width**3 < min(GRAM_WORK, 3_000 * job.profile.size)
-        and outputs * width**2 < 1 << 25
+        outputs * width**3 < min(GRAM_WORK, 300 * job.profile.size) and outputs * width**2 < 1 << 25
     )
     return solver, "blocks" if is_affordable and width < rows and not has_l1 else "diagonal"
 

@@ -4,8 +4,10 @@ import fcntl
 import functools
 import os
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +16,13 @@ import numpy as np
 
 from mapfit.core import threads
 from mapfit.core.block import Block
-from mapfit.core.errors import InputError
+from mapfit.core.errors import InputError, MapfitError
 from mapfit.mappers.chunks import Chunk
 from mapfit.models.foreign import readable
 from mapfit.models.trees import Trees
 
+IDLE_SECONDS = 60
+_starting = threading.Lock()
 FREES_THE_GIL = (
     "mapfit.",
     "sklearn.svm.",
@@ -45,20 +49,34 @@ def holds_the_gil(estimator: Any) -> bool:
 
 def in_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function in one of a pool of processes, with the caller's budget of threads."""
-    from joblib.externals.loky import get_reusable_executor
+    try:
+        with _starting:
+            pool = _processes()
+        return pool.submit(within, threads.budget(), function, *arguments).result()
+    except BrokenExecutor as error:
+        _processes.cache_clear()
+        raise MapfitError(f"a worker process died, perhaps for lack of memory: {error}") from error
 
-    return (
-        get_reusable_executor(threads.cores())
-        .submit(within, threads.budget(), function, *arguments)
-        .result()
-    )
+
+@functools.cache
+def _processes() -> Any:
+    """Not loky's shared pool, which joblib expects to have made itself."""
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    return ProcessPoolExecutor(threads.cores(), timeout=IDLE_SECONDS)
 
 
 def within(budget: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(budget):
+    with threads.limited(budget), _pools().limit(limits=budget):
         return function(*arguments)
+
+
+@functools.cache
+def _pools() -> Any:
+    import sklearn.utils  # noqa: F401  It loads OpenMP, which must be loaded to be found.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def fit(estimator: Any, rows: Block, is_weighted: bool) -> Any:

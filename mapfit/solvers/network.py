@@ -5,17 +5,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from mapfit.core.block import Block, Matrix
 from mapfit.core.plain import plain
 from mapfit.solvers.glm.losses import Loss
 
+
+def _sigmoid(z: np.ndarray) -> np.ndarray:
+    """NumPy's tanh is vectorised, and SciPy's expit is not."""
+    z *= 0.5
+    np.tanh(z, out=z)
+    z += 1
+    z *= 0.5
+    return z
+
+
 Function = Callable[[np.ndarray], np.ndarray]
 ACTIVATIONS: dict[str, tuple[Function, Function]] = {
     "relu": (lambda z: np.maximum(z, 0, out=z), lambda a: a > 0),
     "tanh": (lambda z: np.tanh(z, out=z), lambda a: 1 - a * a),
-    "logistic": (lambda z: special.expit(z, out=z), lambda a: a * (1 - a)),
+    "logistic": (_sigmoid, lambda a: a * (1 - a)),
     "identity": (lambda z: z, np.ones_like),
 }
 """Each function, in place, and its derivative in terms of its output."""

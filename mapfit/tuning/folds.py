@@ -60,7 +60,7 @@ class Folds:
         session, count, shards = job.session, self.count, job.shards
         draw: Callable[[Shard], Drawn] = functools.partial(_at_random, count, self.seed)
         if column := self.group or self.time or self.given:
-            shards = _with_column(session, data, column, len(shards), is_time=bool(self.time))
+            shards = _with_column(job, data, column, is_time=bool(self.time))
         if self.time:
             draw = functools.partial(_by_time, _periods(session, shards, count, self.time))
         elif column:
@@ -117,14 +117,12 @@ def of_indices(
     return Cells((start,), (uri,), joblib.hash((numbers, roles))), splits
 
 
-def _with_column(
-    session: Session, data: Dataset, column: str, count: int, is_time: bool
-) -> list[Shard]:
-    """Shards that read only this column: as a number, or as a category."""
-    columns = Columns(replace(data, through=None))
-    return sharding.make_shards(
-        session, columns, columns.for_folds(column, is_time), count, positions=True
-    )
+def _with_column(job: Job, data: Dataset, column: str, is_time: bool) -> list[Shard]:
+    """The job's rows, with only this column: as a number, or as a category."""
+    schema = Columns(data).for_folds(column, is_time)
+    whole = Columns(replace(data, through=None, holdout=None))
+    shards = sharding.make_shards(job.session, whole, schema, len(job.shards), positions=True)
+    return [replace(shard, side=job.shards[0].side) for shard in shards]
 
 
 def _periods(session: Session, shards: list[Shard], count: int, column: str) -> np.ndarray:

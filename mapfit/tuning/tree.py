@@ -7,9 +7,12 @@ from typing import Any
 
 import cloudpickle
 import joblib
-from sklearn.base import clone
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.feature_extraction.text import CountVectorizer
 
 from mapfit.core.plain import plain
+from mapfit.learners.parameters import COUNT
 
 DATA = "data__"
 DATA_OPTIONS = ("scale", "text_mode", "vocabulary")
@@ -47,6 +50,7 @@ class Candidate:
 
     @classmethod
     def of(cls, number: int, stages: list[Any], options: dict[str, Any]) -> "Candidate":
+        stages = [part for stage in stages for part in _parts(stage)]
         return cls(number, stages, list(map(_key, stages)), options)
 
 
@@ -60,6 +64,31 @@ def stages_of(estimator: Any) -> list[Any]:
     if not hasattr(estimator, "steps"):
         return [] if estimator is None or isinstance(estimator, str) else [estimator]
     return [stage for _, step in estimator.steps for stage in stages_of(step)]
+
+
+class MostUsed(TransformerMixin, BaseEstimator):
+    """Keeps the columns of counts that a CountVectorizer's `max_features` would."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+
+    def fit(self, X: Any, y: Any = None) -> "MostUsed":
+        self.kept_ = np.sort(np.argsort(-np.ravel(X.sum(axis=0)))[: self.limit])
+        return self
+
+    def transform(self, X: Any) -> Any:
+        return X[:, self.kept_]
+
+
+def _parts(stage: Any) -> list[Any]:
+    """Counting words is the same work for every size of vocabulary, so it is a step of its own."""
+    if (
+        type(stage) is CountVectorizer
+        and stage.vocabulary is None
+        and COUNT.allows(stage.max_features)
+    ):
+        return [clone(stage).set_params(max_features=None), MostUsed(stage.max_features)]
+    return [stage]
 
 
 def branches(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from mapfit.core.jit import compiled
 from mapfit.core.plain import plain
 
 
@@ -106,11 +107,11 @@ class Logistic(Loss):
     """log(1 + exp(-score)) for class 1, and log(1 + exp(score)) for class 0."""
 
     def values(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sign = 1.0 - 2.0 * y
-        against = sign * scores[:, 0]
-        small = np.exp(-np.abs(against))
-        wrong = np.where(against > 0, 1.0, small) / (1.0 + small)
-        return np.maximum(against, 0) + np.log1p(small), (sign * wrong)[:, None]
+        score = np.ascontiguousarray(scores[:, 0])
+        small = np.copysign(score, -1.0)
+        losses = np.log1p(np.exp(small, out=small))
+        _finish_logistic(score, y, losses, small)
+        return losses, small[:, None]
 
     def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         small = np.exp(-np.abs(scores))
@@ -145,3 +146,15 @@ class Softmax(Loss):
 
     def axes(self) -> np.ndarray:
         return np.array([a - b for a, b in itertools.combinations(np.eye(self.outputs), 2)])
+
+
+@compiled
+def _finish_logistic(
+    score: np.ndarray, y: np.ndarray, losses: np.ndarray, small: np.ndarray
+) -> None:
+    """`small`, which is exp(-|score|), becomes the slope."""
+    for row in range(len(score)):
+        sign = 1.0 - 2.0 * y[row]
+        against = sign * score[row]
+        losses[row] += max(against, 0.0)
+        small[row] = sign * (1.0 if against > 0 else small[row]) / (1.0 + small[row])

@@ -1,0 +1,55 @@
+"""Stored models that every later version must open. `python -m tests.test_fixtures` adds new
+kinds."""
+
+import io
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from mapfit import store
+from mapfit.cli import run
+from tests import samples
+
+FOLDER = Path(__file__).parent / "fixtures"
+KINDS = {
+    "linear": "linear --label spent",
+    "poisson": "poisson --label spent --step standard --step bins:n_bins=2",
+    "logistic": "logistic --label bought --threshold 0.4 --step pca:n_components=2 --step binarise",
+    "svc": "svc --label city -p probability=true",
+    "svr": "svr --label spent -p epsilon=3",
+    "network": "mlp --label bought -p hidden_layer_sizes=2 -p tol=0.1",
+    "gaussians": "gaussian-nb --label bought",
+    "words": "multinomial-nb --label bought --text city",
+    "centroids": "kmeans -p n_clusters=2",
+    "projection": "pca -p n_components=1",
+    "trees": "forest --label bought -p n_estimators=2 -p max_depth=2",
+    "ensemble": (
+        "alchemy --label bought -p estimator=sklearn.svm.SVC -p n_chunks=2 --scale standard"
+    ),
+    "factors": "als --label spent -p user=bought -p item=city -p rank=1",
+    "neighbours": "nearest-users --label spent -p user=bought -p item=city",
+}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stored_model_opens_whole_and_predicts_as_it_did(kind, cli):
+    version = store.resolve(FOLDER / kind)
+    assert all(version.file(name) for name in version.manifest["files"])
+    predicted = pd.read_csv(io.StringIO(cli("predict", version, FOLDER / "rows.csv").out))
+    pd.testing.assert_frame_equal(predicted, pd.read_csv(FOLDER / f"{kind}.csv"))
+    assert cli("show", version).status == 0
+
+
+if __name__ == "__main__":
+    rows = FOLDER / "rows.csv"
+    FOLDER.mkdir(exist_ok=True)
+    if not rows.exists():
+        samples.table(24).to_csv(rows, index=False)
+    for name, words in KINDS.items():
+        if not (model := FOLDER / name).exists():
+            run(["train", *words.split(), str(rows), "--model", str(model), "--quiet"])
+            run(["predict", str(model), str(rows), "--output", f"{model}.csv"])
+            shutil.rmtree(model / ".used")
