@@ -48,6 +48,8 @@ SPELLINGS = {
     "spaces": CLEAN.replace(",", " , "),
     "upper case": CLEAN.replace("age,income,city,spent", "AGE,Income,City, Spent"),
     "no final newline": CLEAN.rstrip(),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "accents spelt two ways": CLEAN.replace("ã", "a\u0303", 9),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "parquet": FRAME.to_parquet(),
@@ -152,6 +154,8 @@ LONG = pd.concat([FRAME] * 60, ignore_index=True)
             ["line 18002", "never closed"],
         ),
         (CLEAN.encode("latin-1"), "ridge", ["not UTF-8"]),
+        (CLEAN.replace("Oslo", "oslo", 1), "ridge", ["'Oslo' and 'oslo'", "--categorical"]),
+        ("x,spent\n1,yes\n2,no\n3,Yes\n", "logistic", ["'Yes' and 'yes'"]),
         (CLEAN, "logistic", ["continuous", "spent>NUMBER"]),
         (
             FRAME.assign(id=[f"u{i}" for i in range(300)]).to_csv(index=False),

@@ -1,4 +1,5 @@
 import re
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -18,7 +19,7 @@ def test_words_are_those_of_the_regular_expression(texts):
     bag = Bag.of(pa.array(["first", *texts], pa.string())[1:])
     for row, line in zip(bag.counts, texts, strict=True):
         assert dict(zip(bag.words[row.indices], row.data, strict=True)) == Counter(
-            re.findall(r"\w{2,}", (line or "").lower())
+            re.findall(r"\w{2,}", unicodedata.normalize("NFC", line or "").lower())
         )
 
 

@@ -179,16 +179,13 @@ def als() -> None:
                 table.slice(100_000 + part * 2_500_000, 2_500_000), f"{folder}/{part}.parquet"
             )
         peer.fit(spark().read.parquet(folder).limit(20_000))
-        ours = mapfit.ALS(alpha=0.05, engine="spark")
-        race(
-            "ALS, 10M ratings, rank 10",
-            Side(
-                "mapfit",
-                lambda: ours.fit(mapfit.read(folder)),
-                lambda model: error(model.predict(test), test["rating"]),
-            ),
-            Side("MLlib", lambda: peer.fit(spark().read.parquet(folder)), theirs),
-        )
+        for engine in ("spark", "local"):
+            fit = functools.partial(mapfit.ALS(alpha=0.05, engine=engine).fit, mapfit.read(folder))
+            race(
+                f"ALS, 10M ratings, rank 10, mapfit on {engine}",
+                Side("mapfit", fit, lambda model: error(model.predict(test), test["rating"])),
+                Side("MLlib", lambda: peer.fit(spark().read.parquet(folder)), theirs),
+            )
 
 
 ALL = [logistic, regressions, classifiers, network, unsupervised, als]

@@ -112,5 +112,5 @@ class ColumnarPiece:
     def _batches(self, reader: Any, columns: list[str]) -> Iterator[pa.RecordBatch]:
         if self.kind == "arrow":
             return map(reader.get_batch, self.groups)
-        rows = min(max(CHUNK_BYTES * len(self.rows) // max(self.size, 1), 64), 1 << 18)
+        rows = min(max(CHUNK_BYTES * len(self.rows) // max(self.size, 1), 64), 1 << 20)
         return iter(reader.iter_batches(rows, list(self.groups), columns, use_threads=False))

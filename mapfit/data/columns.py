@@ -1,6 +1,7 @@
 """Choosing a data set's columns: for training, for copying, and for a model that is trained."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -13,6 +14,11 @@ from mapfit.data.table import Names
 
 Task: TypeAlias = Literal["classify", "regress", "unsupervised"]
 LABEL_NAMES = ("label", "target", "class", "y")
+
+
+def _is_padding(name: str, kind: str | None) -> bool:
+    """A column with no name and no values, as a separator at the end of each line leaves."""
+    return kind is None and bool(re.fullmatch(r"column\d+", name))
 
 
 class Columns:
@@ -99,7 +105,8 @@ class Columns:
             chosen = ["features"]
         if not chosen:
             self._check_same_columns()
-            chosen = [names.exact(name) for name in names.names if name not in taken]
+            named = (name for name in names.names if not _is_padding(name, kinds[name]))
+            chosen = [names.exact(name) for name in named if name not in taken]
         ignored = {names.exact(name) for name in data.ignore}
         chosen = [name for name in dict.fromkeys(chosen + texts) if name not in ignored]
         if not chosen:
@@ -208,8 +215,8 @@ class Columns:
     def _check_same_columns(self) -> None:
         ignored = Names(self.data.ignore, "--ignore")
         for source in self.sources[1:]:
-            for name, _ in source.columns:
-                if name not in self._names and name not in ignored:
+            for name, kind in source.columns:
+                if not (name in self._names or name in ignored or _is_padding(name, kind)):
                     raise InputError(
                         f"{source.name} has a column {quote(name)} that {self._name} lacks:"
                         " choose columns with --features"

@@ -15,9 +15,6 @@ from mapfit.data.rows import Coded, Rows, Schema, canonical
 from mapfit.data.steps import Scaling, Step
 from mapfit.data.text import Vocabulary
 
-MISSING = ""
-"""The category of a missing value, where training saw one."""
-
 
 @plain("encoding")
 @dataclass(frozen=True)
@@ -146,7 +143,7 @@ class Encoding:
         for at, (column, lookup) in enumerate(
             zip(columns, self._category_places, strict=True), numbers
         ):
-            known = [lookup.get(canonical(value), -1) for value in (*column.values, MISSING)]
+            known = [lookup.get(name, -1) for name in column.names()]
             places[:, at] = np.array(known)[column.codes]
         is_known = places >= 0
         notes["unseen"] += int(is_known.size - np.count_nonzero(is_known))

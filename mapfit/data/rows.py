@@ -11,6 +11,8 @@ from mapfit.core.block import Matrix, some_rows
 from mapfit.core.plain import plain
 from mapfit.data.text import Bag
 
+MISSING = ""
+"""The category of a missing value, where training saw one."""
 INDEXED = "libsvm_features"
 """The vector column in which `mapfit shard` keeps LIBSVM rows, under their own indices."""
 
@@ -83,6 +85,11 @@ class Coded:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Coded":
         return Coded(self.codes[rows], self.values)
+
+    def names(self) -> list[str]:
+        """Each value's canonical spelling, and last that of a missing one."""
+        spell = str if self.values.dtype.kind in "iu" else canonical
+        return [*map(spell, self.values.tolist()), MISSING]
 
     def totals(self, weight: np.ndarray | None = None) -> np.ndarray:
         """The count or weight of each value, and last that of the missing ones."""

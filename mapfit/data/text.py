@@ -3,6 +3,7 @@ lower case, as it is by default in scikit-learn."""
 
 import functools
 import sys
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,7 +34,13 @@ class Bag:
         texts = texts.cast(pa.large_string()).fill_null("")
         # Arrow lowers a final sigma and a dotted I otherwise than Python and JavaScript do.
         is_odd = pc.invert(pc.string_is_ascii(texts))
-        odd = pa.array([text.lower() for text in texts.filter(is_odd).to_pylist()], texts.type)
+        odd = pa.array(
+            [
+                unicodedata.normalize("NFC", text).lower()
+                for text in texts.filter(is_odd).to_pylist()
+            ],
+            texts.type,
+        )
         _, starts, data = pc.replace_with_mask(pc.ascii_lower(texts), is_odd, odd).buffers()
         rows = np.frombuffer(starts, np.int64, len(texts) + 1)
         letters, ends, indptr = _find_words(

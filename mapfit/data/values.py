@@ -241,7 +241,7 @@ def coded(column: pa.Array | pa.ChunkedArray) -> Coded:
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
     elif not (pa.types.is_boolean(values.type) or pa.types.is_integer(values.type)):
-        values = _present(values, MISSING)
+        values = pc.utf8_normalize(_present(values, MISSING), "NFC")
     merged = values.dictionary_encode()
     recode = np.append(merged.indices.fill_null(-1).to_numpy(), -1).astype(np.int32)
     codes = recode[column.indices.cast(pa.int32()).fill_null(-1).to_numpy()]

@@ -1,5 +1,7 @@
 """What the survey round tells: the encoding, and the statistics of the encoded features."""
 
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -146,6 +148,13 @@ def profile(survey: Survey, schema: Schema, columns: Columns, scale: str) -> Pro
         (survey.sparse_chunks or categories) and features.nonzero.mean() < DENSE_SHARE * rows
     )
     classes, class_rows, class_weights = _classes(survey.classes, schema.label)
+    if (
+        classes is not None
+        and classes.dtype == object
+        and schema.label
+        and schema.label.column not in columns.declared
+    ):
+        _check_spelling(schema.label.column, classes)
     deviation = np.sqrt(numbers.variance)
     held = (survey.shard_classes or {}).values()
     return Profile(
@@ -214,6 +223,7 @@ def _check_categories(column: str, tally: Tally, rows: int, trusted: bool) -> No
             f"column {name} has {len(values):,} different values in {rows:,} rows, so it looks like"
             f" {what} leave it out with --ignore, or insist with --categorical"
         )
+    _check_spelling(column, values)
     numeric = [value for value in values if NUMBER_LIKE.fullmatch(value)]
     if (
         len(numeric) > max(10, 0.9 * len(values))
@@ -226,6 +236,18 @@ def _check_categories(column: str, tally: Tally, rows: int, trusted: bool) -> No
             f"column {name} holds mostly numbers{stray}: correct it, or name it in --categorical"
             " or --ignore"
         )
+
+
+def _check_spelling(column: str, values: Iterable[str]) -> None:
+    """Short codes may well differ in case alone. Longer words that do are probably one value."""
+    seen: dict[str, str] = {}
+    for value in sorted(value for value in values if len(value) > 2):
+        first = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
+        if first != value:
+            raise InputError(
+                f"column {quote(column)} holds both {quote(first)} and {quote(value)}: spell them"
+                " alike, or if they differ, name the column in --categorical"
+            )
 
 
 def _classes(

@@ -9,8 +9,7 @@ from mapfit.core.block import Block
 from mapfit.core.folds import lots
 from mapfit.core.limits import MAX_CLASSES
 from mapfit.core.rounds import fold
-from mapfit.data.encoding import MISSING
-from mapfit.data.rows import Coded, Rows, canonical
+from mapfit.data.rows import Coded, Rows
 from mapfit.data.shard import Shard
 from mapfit.reducers import add
 from mapfit.reducers.moments import Moments
@@ -69,7 +68,7 @@ def _survey(index: int, everything: Rows, asked: Questions) -> Survey:
     if isinstance(label, Coded):
         totals = zip(label.values.tolist(), label.totals(), label.totals(weight), strict=False)
         classes = Tally(
-            MAX_CLASSES, {value: (int(count), mass) for value, count, mass in totals if count}
+            MAX_CLASSES, {value: np.array([count, mass]) for value, count, mass in totals if count}
         )
     return Survey(
         counts,
@@ -91,9 +90,8 @@ def _survey(index: int, everything: Rows, asked: Questions) -> Survey:
 
 def _tally(column: Coded, limit: int) -> Tally:
     counts: dict[str, int] = {}
-    for value, count in zip((*column.values, MISSING), column.totals().tolist(), strict=True):
+    for name, count in zip(column.names(), column.totals().tolist(), strict=True):
         if count:
-            name = canonical(value)
             counts[name] = counts.get(name, 0) + count
     return Tally(limit, counts)
 

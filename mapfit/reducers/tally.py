@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mapfit.reducers.sums import add
-
 
 @dataclass(frozen=True)
 class Tally:
@@ -20,4 +18,7 @@ class Tally:
     def merge(self, other: "Tally") -> "Tally":
         if self.is_over or other.is_over:
             return self if self.is_over else other
-        return Tally(self.limit, add(self.totals, other.totals))
+        totals = dict(self.totals)
+        for key, total in other.totals.items():
+            totals[key] = totals.get(key, 0) + total
+        return Tally(self.limit, totals)

@@ -17,7 +17,6 @@ from mapfit.data import cells
 from mapfit.data.cells import Cells
 from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
-from mapfit.data.rows import Coded, canonical
 from mapfit.data.shard import Shard
 from mapfit.engines import Session
 from mapfit.learners import sharding
@@ -140,15 +139,11 @@ def _periods(session: Session, shards: list[Shard], count: int, column: str) -> 
     return cuts
 
 
-def _names(column: Coded) -> list[str]:
-    return [*map(canonical, column.values), ""]
-
-
 def _sizes(shard: Shard) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for rows in shard.rows():
         for name, count in zip(
-            _names(rows.categories[0]), rows.categories[0].totals().tolist(), strict=True
+            rows.categories[0].names(), rows.categories[0].totals().tolist(), strict=True
         ):
             sizes[name] += count
     return +sizes
@@ -190,7 +185,7 @@ def _by_value(folds: dict[str, int], shard: Shard) -> Drawn:
         column = rows.categories[0]
         yield (
             np.asarray(rows.position),
-            np.array([folds.get(name, 0) for name in _names(column)])[column.codes],
+            np.array([folds.get(name, 0) for name in column.names()])[column.codes],
         )
 
 
