@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.feature_extraction import text
 
@@ -14,6 +14,7 @@ from mapfit.data.text import Bag
 from tests import samples
 
 
+@example(["00"])
 @given(st.lists(st.text() | st.text("aB_ 1é.İΣ\U0001d49c") | st.none(), min_size=1))
 def test_words_are_those_of_the_regular_expression(texts):
     bag = Bag.of(pa.array(["first", *texts], pa.string())[1:])

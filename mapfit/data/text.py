@@ -31,7 +31,8 @@ class Bag:
 
     @classmethod
     def of(cls, texts: pa.Array) -> "Bag":
-        texts = texts.cast(pa.large_string()).fill_null("")
+        # This copies, as Arrow's ascii_lower misreads a slice of a larger array.
+        texts = pa.concat_arrays([texts.cast(pa.large_string()).fill_null("")])
         # Arrow lowers a final sigma and a dotted I otherwise than Python and JavaScript do.
         is_odd = pc.invert(pc.string_is_ascii(texts))
         odd = pa.array(
@@ -41,8 +42,9 @@ class Bag:
             ],
             texts.type,
         )
-        _, starts, data = pc.replace_with_mask(pc.ascii_lower(texts), is_odd, odd).buffers()
-        rows = np.frombuffer(starts, np.int64, len(texts) + 1)
+        lowered = pc.replace_with_mask(pc.ascii_lower(texts), is_odd, odd)
+        _, starts, data = lowered.buffers()
+        rows = np.frombuffer(starts, np.int64, len(texts) + 1, 8 * lowered.offset)
         letters, ends, indptr = _find_words(
             np.frombuffer(data or b"", np.uint8), rows, _is_in_word()
         )
