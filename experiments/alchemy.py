@@ -33,7 +33,7 @@ def studies() -> Iterator[tuple[str, Any, Callable[..., Any]]]:
     )
     logistic, network = (
         LogisticRegression(solver="newton-cholesky"),
-        MLPRegressor((32,), max_iter=10, learning_rate_init=0.01),
+        MLPRegressor(hidden_layer_sizes=32, max_iter=10, learning_rate_init=0.01),
     )
     yield (
         "Logistic, cover type",
@@ -71,6 +71,7 @@ def measure(data: Any, make: Callable[..., Any], chunks: int) -> tuple[float, fl
 
 
 def main() -> None:
+    os.environ["PYTHONWARNINGS"] = "ignore"  # For the worker processes.
     header("Study", "Chunks", "Scatter", "Train", "Predict", "Error", "Against the full fit")
     figure = Figure((11, 4.5), layout="constrained")
     speed, loss = figure.subplots(1, 2)

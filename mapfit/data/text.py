@@ -31,7 +31,7 @@ class Bag:
 
     @classmethod
     def of(cls, texts: pa.Array) -> "Bag":
-        # This copies, as Arrow's ascii_lower misreads a slice of a larger array.
+        # This copies, as Arrow's ascii_lower misreads a slice that was cast.
         texts = pa.concat_arrays([texts.cast(pa.large_string()).fill_null("")])
         # Arrow lowers a final sigma and a dotted I otherwise than Python and JavaScript do.
         is_odd = pc.invert(pc.string_is_ascii(texts))
