@@ -189,3 +189,9 @@ def test_unsupervised_learners_on_the_command_line(cli):
         )
         assert cli("predict", "m", "data.csv").out.splitlines()[0] == header
         assert "converged" in cli("show", "m").out
+
+
+def test_a_hold_out_does_not_take_the_rows_that_a_learner_samples():
+    frame = samples.table(5000)
+    with mapfit.job(mapfit.read(frame, label="spent").split(0.5)[0]) as job:
+        assert 400 < len(job.sample(500)) < 600

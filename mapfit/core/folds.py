@@ -6,6 +6,9 @@ import numpy as np
 
 from mapfit.core.plain import plain
 
+HOLD_OUT, CROSS_VALIDATION = 1 << 64, 2 << 64
+"""Added to their seeds, so that a learner with the same seed does not draw the same rows."""
+
 
 def lots(position: np.ndarray, seed: int) -> np.ndarray:
     """A number in [0, 1) for each position, by the SplitMix64 mixing function."""

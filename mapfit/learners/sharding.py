@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from mapfit.core.errors import InputError, quote
-from mapfit.core.folds import Fold
+from mapfit.core.folds import HOLD_OUT, Fold
 from mapfit.core.rounds import Round
 from mapfit.core.threads import spread
 from mapfit.data import delimited
@@ -140,7 +140,7 @@ def _align(session: Session, cuts: list[list[Piece]]) -> list[Piece]:
 def _one_side(session: Session, shards: list[Shard], holdout: Holdout) -> list[Shard]:
     shards = counted(session, shards)
     if holdout.by is None:
-        side = Side(holdout.is_test, fold=Fold(0.0, holdout.fraction, holdout.seed))
+        side = Side(holdout.is_test, fold=Fold(0.0, holdout.fraction, HOLD_OUT + holdout.seed))
     else:
         sample = session.run(Round(survey.sample_order, add), shards, "finding the latest rows")
         values, ties = np.unique(sample.values if sample else [], return_counts=True)

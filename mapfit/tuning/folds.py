@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 
 from mapfit.core.errors import InputError, quote
-from mapfit.core.folds import lots
+from mapfit.core.folds import CROSS_VALIDATION, lots
 from mapfit.core.rounds import Round
 from mapfit.data import cells
 from mapfit.data.cells import Cells
@@ -159,9 +159,9 @@ def _balanced(sizes: Counter[str], count: int) -> dict[str, int]:
 
 
 def _at_random(count: int, seed: int, shard: Shard) -> Drawn:
-    # The hold-out draws its lots from the same seed.
     return (
-        (block.position, (lots(block.position, seed + 1) * count).astype(int)) for block in shard
+        (block.position, (lots(block.position, CROSS_VALIDATION + seed) * count).astype(int))
+        for block in shard
     )
 
 
