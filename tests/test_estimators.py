@@ -21,7 +21,10 @@ SETTINGS = {
     "RandomForestRegressor": {"n_estimators": 5},
 }
 ESTIMATORS = [getattr(mapfit, name)(**SETTINGS.get(name, {})) for name in sorted(NAMES)]
-ESTIMATORS += [mapfit.CascadeSVC(probability=True), mapfit.LogisticRegression(l1_ratio=0.5)]
+ESTIMATORS += [
+    mapfit.CascadeSVC(probability=True),
+    mapfit.LogisticRegression(l1_ratio=0.5, tol=1e-9),
+]
 
 
 def expected_failures(estimator):
