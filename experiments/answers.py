@@ -155,12 +155,7 @@ def peers() -> None:
         f"{np.abs(errors - gamma.bse).max() / np.ptp(gamma.bse):.0e}",
     )
     labels, texts = zip(*inputs.messages(), strict=True)
-    data = mapfit.read(
-        inputs.path("text/SMSSpamCollection.tsv.gz"),
-        columns=["label", "text"],
-        text="text",
-        text_mode="counts",
-    )
+    data = inputs.message_counts()
     counts = CountVectorizer().fit_transform(texts)
     difference = mapfit.MultinomialNB(n_shards=3).fit(data).predict_proba(
         data

@@ -14,6 +14,8 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import OneHotEncoder
 
+import mapfit
+
 
 def path(name: str) -> Path:
     file = Path(os.environ.get("DATA") or "data", name)
@@ -130,3 +132,9 @@ def messages() -> list[list[str]]:
         gzip.decompress(path("text/SMSSpamCollection.tsv.gz").read_bytes()).decode().splitlines()
     )
     return [line.split("\t", 1) for line in lines if "\t" in line]
+
+
+def message_counts() -> Any:
+    """The same messages as a data set of word counts."""
+    file = path("text/SMSSpamCollection.tsv.gz")
+    return mapfit.read(file, columns=["label", "text"], text="text", text_mode="counts")

@@ -122,12 +122,7 @@ def on_spark_large() -> None:
 
 def words() -> None:
     labels, texts = zip(*inputs.messages(), strict=True)
-    data = mapfit.read(
-        inputs.path("text/SMSSpamCollection.tsv.gz"),
-        columns=["label", "text"],
-        text="text",
-        text_mode="counts",
-    )
+    data = inputs.message_counts()
     pipeline = make_pipeline(CountVectorizer(), linear_model.LogisticRegression())
     grid = {"countvectorizer__max_features": SIZES, "logisticregression__C": STRENGTHS}
     peer = searching(

@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 
 from mapfit.core.errors import InputError
 from mapfit.core.rounds import Round
+from mapfit.engines.bootstrap import user_folder
 from mapfit.learners import averaging, catalogue
 from mapfit.learners.base import Classifier, Fitted, Probabilistic, Regressor
 from mapfit.learners.chunking import Chunked
@@ -84,7 +85,7 @@ class _Ensemble(Chunked):
             and members.holds_the_gil(template)
         )
         mapper = members.FitChunks(
-            make, job.is_weighted, isolate, getattr(self, "devices", None) or ()
+            make, job.is_weighted, isolate, getattr(self, "devices", None) or (), user_folder
         )
         fitted = (
             job.session.run(Round(mapper, concatenate), tasks, f"fitting {len(chunks)} chunks")

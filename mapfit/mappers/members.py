@@ -2,14 +2,13 @@
 
 import fcntl
 import functools
-import os
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -98,6 +97,8 @@ class FitChunks:
     is_weighted: bool
     isolate: bool
     devices: Sequence[Any]
+    lock_folder: Callable[[], Path]
+    """Gives the private folder of the machine that it is called on."""
 
     def __call__(self, chunks: list[Chunk]) -> list[tuple[Any, float, np.ndarray | None]]:
         """Each chunk's estimator, weight and classes."""
@@ -117,17 +118,15 @@ class FitChunks:
 
         # A library reads this setting once, so each fit gets a new process.
         with (
-            _free(self.devices) as device,
+            _free(self.devices, self.lock_folder()) as device,
             ProcessPoolExecutor(1, env={"CUDA_VISIBLE_DEVICES": device}) as process,
         ):
             return process.submit(work).result(), weight, classes
 
 
 @contextmanager
-def _free(devices: Sequence[Any]) -> Iterator[str]:
+def _free(devices: Sequence[Any], folder: Path) -> Iterator[str]:
     """Wait for a device that none of this user's other chunks is using on this machine."""
-    folder = os.path.join(tempfile.gettempdir(), f"mapfit-{os.getuid()}")
-    os.makedirs(folder, 0o700, exist_ok=True)
     while True:
         for device in map(str, devices):
             with open(f"{folder}/device-{device.encode().hex()}", "w") as lock:
