@@ -71,7 +71,7 @@ def describe(model: "Model") -> list[Row]:
     effort = f"{counted(training['rounds'], 'round')} on {counted(training['shards'], 'shard')}"
     solver = f"{training['solver']}, " if "solver" in training else ""
     objective = f", objective {training['objective']:.9g}" if training["objective"] else ""
-    rows.append(("fit", f"{outcome}: {solver}{effort}{objective}"))
+    rows.append(("fit", training.get("by") or f"{outcome}: {solver}{effort}{objective}"))
     if "chunks" in training:
         rows.append(("chunks", str(training["chunks"])))
     if "variances" in training:

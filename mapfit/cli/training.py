@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mapfit import store
-from mapfit.cli import console, estimators, options, summary
+from mapfit.cli import console, options, summary
 from mapfit.core.errors import InputError
+from mapfit.learners import spelling
 from mapfit.learners.catalogue import LEARNERS, model_of
 from mapfit.metrics import ALL_METRICS, LOWER_IS_BETTER, METRICS
 
@@ -112,11 +113,11 @@ def run(
     from mapfit.learners import scoring
 
     began = time.perf_counter()
-    parameters = click.get_current_context().meta.get("params", {}) | estimators.assignments(
+    parameters = click.get_current_context().meta.get("params", {}) | spelling.assignments(
         given["param"], "-p"
     )
-    learner = estimators.made(given["learner"], LEARNERS[given["learner"]], parameters)
-    stages = [*map(estimators.step, given["step"]), learner]
+    learner = spelling.made(given["learner"], LEARNERS[given["learner"]], parameters)
+    stages = [*map(spelling.step, given["step"]), learner]
     _check_scoring(learner, given)
     shelf = store.Shelf(given["model"])
     shelf.check_writable()

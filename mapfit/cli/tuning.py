@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mapfit.cli import console, estimators, training
+from mapfit.cli import console, training
 from mapfit.cli.applying import output_for
 from mapfit.core import files
 from mapfit.core.errors import InputError, quote
+from mapfit.learners import spelling
 from mapfit.learners.catalogue import STEPS, model_of
 from mapfit.metrics import ALL_METRICS, LOWER_IS_BETTER
 
@@ -66,7 +67,7 @@ def tune(**given: Any) -> int:
         given[name] and output_for(given[name], given["data"]) for name in ("results", "plot")
     )
     given["ignore"] = (*(given["ignore"] or ()), *filter(None, [given["fold_by"]]))
-    typed = estimators.assignments(given["grid"], "--grid")
+    typed = spelling.assignments(given["grid"], "--grid")
 
     def search(estimator: Any, rows: "Dataset") -> tuple["Model", dict[str, Any]]:
         learner = stages_of(estimator)[-1]
@@ -76,7 +77,7 @@ def tune(**given: Any) -> int:
         )
         training.check_metric(learner, metric)
         grid = {
-            paths[name]: list(map(estimators.value, re.findall(r"(?:[\[{(].*?[\]})]|[^,])+", text)))
+            paths[name]: list(map(spelling.value, re.findall(r"(?:[\[{(].*?[\]})]|[^,])+", text)))
             for name, text in typed.items()
         }
         grid |= (

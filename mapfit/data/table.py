@@ -19,7 +19,7 @@ from mapfit.data.values import BadValue, Notation
 T = TypeVar("T")
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return "_".join(name.casefold().replace("_", " ").split())
 
 
@@ -30,11 +30,11 @@ class Names:
         self.names, self._owner = list(names), owner
         self._places: dict[tuple[bool, str], list[int]] = {}
         for place, name in enumerate(names):
-            for key in ((True, name), (False, _folded(name))):
+            for key in ((True, name), (False, folded(name))):
                 self._places.setdefault(key, []).append(place)
 
     def _matches(self, name: str) -> list[int]:
-        return self._places.get((True, name)) or self._places.get((False, _folded(name)), [])
+        return self._places.get((True, name)) or self._places.get((False, folded(name)), [])
 
     def __contains__(self, name: str) -> bool:
         return bool(self._matches(name))

@@ -22,8 +22,8 @@ from mapfit.mappers import sums
 from mapfit.models.predictors import Network
 from mapfit.reducers import add
 from mapfit.solvers.descent import Descent
-from mapfit.solvers.glm.losses import Logistic, Loss, Softmax, Squared
-from mapfit.solvers.network import ACTIVATIONS, Layout
+from mapfit.solvers.glm.losses import Loss
+from mapfit.solvers.network import ACTIVATIONS, Layout, loss_for
 from mapfit.solvers.preconditioners import Diagonal
 
 PATIENCE = 10
@@ -107,8 +107,7 @@ class _Perceptron(Estimator):
 
     def _fit(self, job: Job) -> Fitted:
         features, totals, target = job.profile.features, job.profile.totals, job.profile.target
-        count = len(totals.classes)
-        loss = Squared() if target else Softmax(count) if count != 2 else Logistic()
+        loss = loss_for(len(totals.classes))
         hidden = [int(size) for size in np.ravel(self.hidden_layer_sizes)]
         layout = Layout([job.encoding.width, *hidden, loss.outputs], self.activation)
         # Rare features are not stretched, which would make the first layer's start large.

@@ -8,7 +8,7 @@ import numpy as np
 
 from mapfit.core.block import Block, Matrix
 from mapfit.core.plain import plain
-from mapfit.solvers.glm.losses import Loss
+from mapfit.solvers.glm.losses import Logistic, Loss, Softmax, Squared
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
@@ -30,6 +30,11 @@ ACTIVATIONS: dict[str, tuple[Function, Function]] = {
 """Each function, in place, and its derivative in terms of its output."""
 
 
+def loss_for(classes: int) -> Loss:
+    """With no classes, the label is a number."""
+    return Squared() if not classes else Logistic() if classes == 2 else Softmax(classes)
+
+
 @plain("layout")
 @dataclass(frozen=True)
 class Layout:
@@ -43,9 +48,10 @@ class Layout:
 
     def layers(self, weights: np.ndarray) -> list[np.ndarray]:
         """Views of shape (inputs + 1, outputs), with the biases last."""
-        shapes = [(inputs + 1, outputs) for inputs, outputs in itertools.pairwise(self.sizes)]
-        parts = np.split(weights, np.cumsum([rows * columns for rows, columns in shapes])[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+        found, at = [], 0
+        for inputs, outputs in itertools.pairwise(self.sizes):
+            found.append(weights[at : (at := at + (inputs + 1) * outputs)].reshape(-1, outputs))
+        return found
 
     def initial(self, random: np.random.Generator) -> np.ndarray:
         """Glorot and Bengio's uniform weights."""

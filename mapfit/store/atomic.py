@@ -47,9 +47,9 @@ class Draft:
             if self._scheme == "hdfs":
                 self._filesystem.mv(self.path, target, overwrite=False)
             else:
-                _sync(self.path)
+                sync(self.path)
                 os.rename(self.path, target)  # This fails if the target holds anything.
-                _sync(self._parent)
+                sync(self._parent)
         except OSError as error:
             if isinstance(error, FileExistsError) or error.errno in (
                 errno.ENOTEMPTY,
@@ -85,8 +85,9 @@ def _claim_objects(filesystem: Any, target: str, contents: dict[str, bytes]) -> 
     return True
 
 
-def _sync(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: files.PathLike) -> None:
+    """Wait until a local file or folder is on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -8,6 +8,7 @@ Moving the pointer adds an entry under the next number. That can succeed only on
 publishers cannot both act on the same view of what is live.
 """
 
+import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     from mapfit.models.model import Model
 
 
-def _entries(uri: str) -> list[str]:
+def entries(uri: str) -> list[str]:
+    """The names in a folder, if it is one."""
     filesystem, path = files.locate(uri)
     try:
         return [entry.rstrip("/").rpartition("/")[2] for entry in filesystem.ls(path, detail=False)]
@@ -32,7 +34,7 @@ def _entries(uri: str) -> list[str]:
 
 
 def _numbers(uri: str) -> list[int]:
-    return sorted(int(name) for name in _entries(uri) if re.fullmatch(r"[1-9][0-9]*", name))
+    return sorted(int(name) for name in entries(uri) if re.fullmatch(r"[1-9][0-9]*", name))
 
 
 @dataclass(frozen=True)
@@ -47,17 +49,27 @@ class Version:
         return files.read(f"{self.shelf.uri}/{self.number}/{file}")
 
     @cached_property
-    def manifest(self) -> dict[str, Any]:
+    def _manifest_text(self) -> bytes:
         try:
-            return manifest.parse(str(self), self._read(manifest.MANIFEST))
+            return self._read(manifest.MANIFEST)
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{self}: there is no such version") from None
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return manifest.parse(str(self), self._manifest_text)
 
     @property
     def runs_on_phones(self) -> bool:
         return manifest.ONNX in self.manifest["files"]
 
+    def checksum(self, name: str) -> str:
+        listed = self.manifest["files"].get(name)
+        return listed["sha256"] if listed else hashlib.sha256(self.file(name)).hexdigest()
+
     def file(self, name: str) -> bytes:
+        if name == manifest.MANIFEST:
+            return self._manifest_text
         return manifest.verified(str(self), self.manifest, name, self._read)
 
     def load(self) -> "Model":
@@ -69,14 +81,16 @@ class Version:
 class Shelf:
     """All versions of one model."""
 
-    def __init__(self, location: PathLike) -> None:
-        self.name, self.uri = str(location).rstrip("/"), files.absolute(location)
+    def __init__(self, location: PathLike, name: str | None = None) -> None:
+        """`name` is what messages call it."""
+        self.name, self.uri = name or str(location).rstrip("/"), files.absolute(location)
+
+    def numbers(self) -> list[int]:
+        return _numbers(self.uri)
 
     def versions(self) -> list[Version]:
         """Those that are complete. On S3, a publisher that died leaves a number without one."""
-        numbers = (
-            n for n in _numbers(self.uri) if manifest.MANIFEST in _entries(f"{self.uri}/{n}")
-        )
+        numbers = (n for n in self.numbers() if manifest.MANIFEST in entries(f"{self.uri}/{n}"))
         return [Version(self, number) for number in numbers]
 
     def live(self) -> Version | None:
@@ -107,14 +121,30 @@ class Shelf:
 
         self.check_writable()
         with atomic.drafted(self.uri, pack(model)) as draft:
-            number = max([0, *_numbers(self.uri), *_numbers(f"{self.uri}/.used")]) + 1
+            number = max([0, *self.numbers(), *_numbers(f"{self.uri}/.used")]) + 1
             while not draft.claim(str(number)):
                 number += 1
+        self._mark_used(number)
+        return Version(self, number)
+
+    def remove(self, version: Version) -> None:
+        """If it is live, nothing is afterwards. Readers see it whole or not at all."""
+        self._mark_used(version.number)
+        filesystem, path = files.locate(self.uri)
+        if version == self.live():
+            filesystem.rm(f"{path}/live", recursive=True)
+        folder = f"{path}/{version.number}"
+        if files.scheme(self.uri) == "s3":
+            filesystem.rm_file(f"{folder}/{manifest.MANIFEST}")
+        else:
+            filesystem.mv(folder, folder := f"{path}/.removed-{version.number}")
+        filesystem.rm(folder, recursive=True)
+
+    def _mark_used(self, number: int) -> None:
         filesystem, path = files.locate(f"{self.uri}/.used")
         if files.scheme(self.uri) != "s3":
             filesystem.makedirs(path, exist_ok=True)
         filesystem.pipe_file(f"{path}/{number}", b"")
-        return Version(self, number)
 
     def promote(
         self, version: Version, objection: Callable[[Version], str | None] | None = None
@@ -149,16 +179,13 @@ class Shelf:
         return version, self.promote(version, objection)
 
     def _pointer(self) -> tuple[int, Version | None]:
-        entries = _numbers(f"{self.uri}/live")
-        if not entries:
+        if not (last := max(_numbers(f"{self.uri}/live"), default=0)):
             return 0, None
         try:
-            return entries[-1], Version(
-                self, int(files.read(f"{self.uri}/live/{entries[-1]}/version"))
-            )
+            return last, Version(self, int(files.read(f"{self.uri}/live/{last}/version")))
         except (ValueError, FileNotFoundError):
             raise InputError(
-                f"{self.name} is damaged: remove its unreadable pointer, live/{entries[-1]}"
+                f"{self.name} is damaged: remove its unreadable pointer, live/{last}"
             ) from None
 
 
@@ -182,7 +209,7 @@ def shelves(store: PathLike) -> list[Shelf]:
         raise InputError(f"{root.name}: no such folder")
     inside = [
         Shelf(f"{root.name}/{name}")
-        for name in sorted(_entries(root.uri))
+        for name in sorted(entries(root.uri))
         if not name.startswith(".")
     ]
     return [shelf for shelf in (root, *inside) if shelf.versions()]
