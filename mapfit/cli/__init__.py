@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 import mapfit
-from mapfit.cli import applying, console, preparing, storing, training, tuning
+from mapfit.cli import applying, console, lending, preparing, serving, storing, training, tuning
 from mapfit.core.errors import InputError, MapfitError
 
 
@@ -34,6 +34,9 @@ for command in (
     storing.models,
     storing.promote,
     storing.export,
+    serving.serve,
+    serving.token,
+    lending.device,
 ):
     cli.add_command(command)
 

@@ -1,0 +1,1 @@
+"""The HTTP layer: one module for each group of endpoints."""

@@ -1,0 +1,176 @@
+"""The models in the store: listing, serving, adding and removing them.
+
+The store is the truth. What jobs publish is read from it on every request. What the service adds
+goes to the store first, and then into an index, which is mended wherever the two differ.
+"""
+
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from mapfit.core import files
+from mapfit.core.errors import InputError, MapfitError, quote
+from mapfit.core.manifest import MANIFEST, ONNX
+from mapfit.metrics import ALL_METRICS
+from mapfit.models.model import Model
+from mapfit.service import tables
+from mapfit.service.database import Database
+from mapfit.service.datasets import is_within
+from mapfit.service.errors import Conflict, NotFound
+from mapfit.service.home import Home
+from mapfit.service.limits import MAX_MODELS
+from mapfit.service.messages import Reference
+from mapfit.store import Shelf, Version, entries
+
+log = logging.getLogger("mapfit")
+
+COPY_SECONDS = 3_600
+"""A local copy of a model's file is dropped when nobody has asked for it for this long."""
+
+
+class Library:
+    def __init__(self, home: Home, database: Database) -> None:
+        self._home, self._database, self._changing = home, database, threading.Lock()
+        (home.scratch / "copies").mkdir(exist_ok=True)
+
+    def listed(self, owner: tables.Dataset | None, every: bool, limit: int) -> list[dict[str, Any]]:
+        """A job's live versions, or `every` one, and all of the service's. The newest are first."""
+        indexed, found = self.mend(), []
+        query = select(tables.Model.summary, tables.Dataset.name).join(tables.Dataset)
+        query = query.where(tables.Dataset.id == owner.id) if owner else query
+        with self._database() as records:
+            for summary, dataset in records.execute(
+                query.order_by(tables.Model.id.desc()).limit(limit)
+            ):
+                found.append(summary | {"dataset": dataset})
+        lives = {name: self._live(name) for name in {entry["name"] for entry in found}}
+        for name in [] if owner else set(self._names()) - indexed:
+            shelf, live = self._shelf(name), lives.setdefault(name, self._live(name))
+            for version in shelf.versions() if every or not live else [Version(shelf, live)]:
+                with suppress(InputError):  # `mapfit models` reports what is damaged.
+                    found.append(_summary(version, "job") | {"dataset": None})
+        found.sort(key=lambda entry: (entry["dataset"] is None, entry["created"]), reverse=True)
+        return [entry | {"live": lives[entry["name"]] == entry["version"]} for entry in found][
+            :limit
+        ]
+
+    def version(self, wanted: Reference) -> Version:
+        if wanted.name not in self._names():
+            raise NotFound(f"there is no model named {quote(wanted.name)}")
+        shelf, number = self._shelf(wanted.name), wanted.version or self._live(wanted.name)
+        if number is None:
+            raise NotFound(f"{quote(wanted.name)} has no live version: name a version")
+        folder = f"{shelf.uri}/{number}"
+        if MANIFEST not in entries(folder) or not is_within(self._home, f"{folder}/{MANIFEST}"):
+            raise NotFound(f"{quote(wanted.name)} has no version {number}")
+        return Version(shelf, number)
+
+    def copy(self, version: Version, file: str) -> tuple[Path, str]:
+        """A checked copy of one of its files on local disk, and its SHA-256."""
+        if file == ONNX and not version.runs_on_phones:
+            raise NotFound(f"{version} has no ONNX graph: {version.manifest['onnx']['error']}")
+        checksum = version.checksum(file)
+        path = self._home.scratch / "copies" / checksum
+        try:
+            os.utime(path)
+        except FileNotFoundError:
+            for old in path.parent.iterdir():
+                with suppress(FileNotFoundError):
+                    if old.stat().st_mtime < time.time() - COPY_SECONDS:
+                        old.unlink()
+            files.write(str(path), version.file(file))
+        return path, checksum
+
+    def add(self, owner: tables.Dataset, kind: str, model: Model) -> tuple[dict[str, Any], bool]:
+        """Store a model, unless an equal one is there. Returns its summary, and if it is new."""
+        shelf = self._shelf(f"{owner.uid}.{kind}")
+        of_shelf = tables.Model.name == shelf.name
+        same = select(tables.Model.summary).where(
+            of_shelf, tables.Model.fingerprint == model.training["fingerprint"]
+        )
+        with self._changing, self._database.begin() as records:
+            self._mend(records, owner, shelf)
+            if known := records.scalar(same):
+                return known | {"dataset": owner.name}, False
+            if (records.scalar(select(func.count()).where(of_shelf)) or 0) >= MAX_MODELS:
+                raise Conflict(f"{shelf.name} holds the limit of {MAX_MODELS:,} models")
+            records.add(row := _row(owner, shelf.add(model)))
+        return row.summary | {"dataset": owner.name}, True
+
+    def promote(self, name: str, number: int) -> None:
+        shelf = self._shelf(name)
+        shelf.promote(Version(shelf, number))
+
+    def remove(self, version: Version) -> None:
+        shelf = version.shelf
+        with self._changing:
+            if version == shelf.live() and len(shelf.versions()) > 1:
+                raise Conflict(f"{version} is live: promote another first, or remove the others")
+            shelf.remove(version)
+        self.mend()
+
+    def mend(self) -> set[str]:
+        """Make the index agree with the store. Returns the names that it covers."""
+        with self._changing, self._database.begin() as records:
+            owners = {one.uid: one for one in records.scalars(select(tables.Dataset))}
+            known = records.scalars(select(tables.Model.name).distinct())
+            names = {n for n in (*self._names(), *known) if n.rpartition(".")[0] in owners}
+            for name in sorted(names):
+                self._mend(records, owners[name.rpartition(".")[0]], self._shelf(name))
+        return names
+
+    def _mend(self, records: Session, owner: tables.Dataset, shelf: Shelf) -> None:
+        of_shelf = tables.Model.name == shelf.name
+        indexed = set(records.scalars(select(tables.Model.version).where(of_shelf)))
+        stored = set(shelf.numbers())
+        if gone := indexed - stored:
+            records.execute(delete(tables.Model).where(of_shelf, tables.Model.version.in_(gone)))
+        for number in sorted(stored - indexed):
+            with suppress(InputError):  # It is damaged, or on S3 not yet whole.
+                records.add(_row(owner, Version(shelf, number)))
+
+    def _names(self) -> list[str]:
+        store = self._home.store
+        visible = (name for name in entries(store) if not name.startswith("."))
+        return [name for name in visible if is_within(self._home, f"{store}/{name}")]
+
+    def _shelf(self, name: str) -> Shelf:
+        return Shelf(f"{self._home.store}/{name}", name)
+
+    def _live(self, name: str) -> int | None:
+        try:
+            live = self._shelf(name).live()
+        except MapfitError as error:
+            log.warning("%s", error)
+            return None
+        return live.number if live else None
+
+
+def _row(owner: tables.Dataset, version: Version) -> tables.Model:
+    manifest, name = version.manifest, version.shelf.name
+    return tables.Model(
+        dataset_id=owner.id,
+        name=name,
+        version=version.number,
+        fingerprint=manifest["training"].get("fingerprint", manifest["checksum"]),
+        summary=_summary(version, name.rpartition(".")[2].partition("-")[0]),
+    )
+
+
+def _summary(version: Version, kind: str) -> dict[str, Any]:
+    manifest = version.manifest
+    return {
+        "name": version.shelf.name,
+        "version": version.number,
+        "kind": kind,
+        **{key: manifest[key] for key in ("learner", "task", "label", "created", "files")},
+        **{key: manifest["training"].get(key) for key in ("rows", "by", "transform")},
+        "metrics": {key: value for key, value in manifest["metrics"].items() if key in ALL_METRICS},
+    }

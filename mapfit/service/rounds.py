@@ -1,0 +1,260 @@
+"""Training rounds: devices lease disjoint slices, and what they return is averaged.
+
+All state is in the database and in files that were written before it names them, so a round goes
+on after a restart. There is no timer: each request first closes a round that is due.
+"""
+
+import math
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from mapfit.core.errors import InputError
+from mapfit.service import networks, slices, tensors
+from mapfit.service.averaging import Update, average
+from mapfit.service.database import Database
+from mapfit.service.errors import Conflict, NotFound
+from mapfit.service.home import Home, write_durably
+from mapfit.service.library import Library
+from mapfit.service.messages import Plan, Result
+from mapfit.service.tables import Dataset, Lease, Training
+from mapfit.service.transforms import Transforms
+
+USUAL_ROWS = 10_000
+
+
+class Rounds:
+    def __init__(
+        self, home: Home, database: Database, transforms: Transforms, library: Library
+    ) -> None:
+        self._home, self._database = home, database
+        self._transforms, self._library, self._lock = transforms, library, threading.Lock()
+
+    def start(self, owner: Dataset, plan: Plan) -> dict[str, Any]:
+        transform = self._transforms.fitted(owner, plan.recipe)
+        share = owner.training_rows // plan.devices
+        rows = plan.rows or min(share, USUAL_ROWS, slices.most_rows(transform))
+        if not 0 < rows <= share:
+            raise InputError(
+                f"{owner.training_rows:,} training rows make {plan.devices} slices of at most"
+                f" {share:,} rows"
+            )
+        slices.check_size(transform, rows)
+        layout = networks.layout_of(transform, plan.settings)
+        weights = layout.initial(np.random.default_rng(plan.settings.seed)).astype(np.float32)
+        with self._database.begin() as records:
+            training = Training(
+                dataset=records.merge(owner, load=False),
+                uid=secrets.token_hex(3),
+                plan=plan.model_dump() | {"rows": rows},
+                transform=transform.id,
+                round=1,
+                state="running",
+                history=[],
+            )
+            training.weights = self._save(training, weights)
+            training.loss = self._loss(training, weights)
+            records.add(training)
+        return _described(training, [])
+
+    def listed(self) -> list[dict[str, Any]]:
+        with self._database() as records:
+            numbers = records.scalars(select(Training.id).order_by(Training.id.desc())).all()
+        found = []
+        for number in numbers:
+            with self._opened(number) as (_, training, leases):
+                found.append(_described(training, leases))
+        return found
+
+    def stop(self, number: int) -> dict[str, Any]:
+        """What the open round has accepted is averaged first."""
+        with self._opened(number) as (records, training, leases):
+            if any(lease.state == "accepted" for lease in leases):
+                self._close(records, training, leases)
+            training.state = "stopped" if training.state == "running" else training.state
+        return _described(training, [])
+
+    def lease(self, number: int, device: str) -> dict[str, Any]:
+        """A device that asks again gets the lease that it holds."""
+        with self._opened(number) as (records, training, leases):
+            if training.state != "running":
+                return {"state": training.state}
+            now, plan = time.time(), Plan(**training.plan)
+            held = [one for one in leases if one.state == "open" and one.expires > now]
+            lease = next((one for one in held if one.device == device), None)
+            if lease is None:
+                taken = {one.slot for one in leases if one in held or one.state == "accepted"}
+                is_barred = any(one.device == device and one.state == "refused" for one in leases)
+                if is_barred or len(taken) == plan.devices:
+                    return {"state": "wait", "round": training.round}
+                lease = Lease(
+                    training_id=number,
+                    key=secrets.token_hex(16),
+                    device=device,
+                    round=training.round,
+                    slot=min(set(range(plan.devices)) - taken),
+                    state="open",
+                    expires=now + plan.lease_seconds,
+                )
+                records.add(lease)
+        return {"state": "leased", "round": lease.round, "lease": lease.key}
+
+    def work(self, key: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """A lease's slice, with the weights to start from and the settings to train by."""
+        with self._leased(key) as (_, training, _leases, lease):
+            if lease.state != "open" or lease.round != training.round:
+                raise Conflict("this lease is over: ask for another")
+            weights = self._load(training, training.weights)
+        plan, owner = Plan(**training.plan), training.dataset
+        transform, rows = self._transforms.named(owner, training.transform), training.plan["rows"]
+        random = np.random.default_rng([plan.settings.seed, lease.round])
+        numbers = random.choice(owner.training_rows, (plan.devices, rows), replace=False)[
+            lease.slot
+        ]
+        arrays = transform.apply(self._transforms.rows(owner), numbers)
+        seed = int(random.integers(2**31, size=plan.devices)[lease.slot])
+        about = transform.about | {
+            "dataset": owner.name,
+            "rows": rows,
+            "settings": plan.settings.model_dump() | {"seed": seed},
+            "warnings": slices.warnings(transform, arrays["y"]),
+        }
+        return arrays | {"row": numbers.astype(np.uint32), "weights": weights}, about
+
+    def submit(self, result: Result) -> dict[str, Any]:
+        """A late result counts if nobody has done its slice since. A repeated one counts once."""
+        with self._leased(result.lease) as (records, training, leases, lease):
+            start = self._load(training, training.weights)
+            weights = tensors.unsealed(result, len(start))
+            checksum = tensors.checksum(weights)
+            if lease.state == "accepted" and lease.weights == checksum:
+                return {"state": "accepted", "loss": lease.loss}
+            accepted = [one for one in leases if one.state == "accepted"]
+            is_over = lease.state != "open" or lease not in leases or training.state != "running"
+            if is_over or any(one.slot == lease.slot for one in accepted):
+                raise Conflict("this lease is over: ask for another")
+            if result.rows > training.plan["rows"]:
+                raise InputError(f"the slice has only {training.plan['rows']:,} rows")
+            lease.loss = self._loss(training, weights)
+            lease.state, reason = "refused", None
+            if checksum in (training.weights, *(one.weights for one in accepted)):
+                reason = "these weights are in the round already"
+            elif lease.loss > max(training.loss, self._blind_loss(training)):
+                reason = "on held-out rows, it is worse than both its start and a constant guess"
+            else:
+                lease.state, lease.rows_used = "accepted", result.rows
+                lease.weights = self._save(training, weights)
+                if len(accepted) + 1 == training.plan["devices"]:
+                    self._close(records, training, leases)
+        return {"state": lease.state, "loss": lease.loss, "reason": reason}
+
+    @contextmanager
+    def _opened(self, number: int) -> Iterator[tuple[Session, Training, list[Lease]]]:
+        """A training and the leases of its open round, in a transaction."""
+        with self._lock:
+            with self._database.begin() as records:
+                training, leases = _fetched(records, number)
+                is_deserted = all(one.expires < time.time() for one in leases)
+                if is_deserted and any(one.state == "accepted" for one in leases):
+                    self._close(records, training, leases)
+            with self._database.begin() as records:
+                training, leases = _fetched(records, number)
+                yield records, training, leases
+            self._tidy(training, leases)
+
+    @contextmanager
+    def _leased(self, key: str) -> Iterator[tuple[Session, Training, list[Lease], Lease]]:
+        query = select(Lease).where(Lease.key == key)
+        with self._database() as records:
+            number = getattr(records.scalar(query), "training_id", None)
+        if number is not None:
+            with self._opened(number) as (records, training, leases):
+                if lease := records.scalar(query):
+                    yield records, training, leases, lease
+                    return
+        raise NotFound("there is no such lease, or it ended some rounds ago")
+
+    def _close(self, records: Session, training: Training, leases: list[Lease]) -> None:
+        """Publish the average if it beats the current model. Repeating this changes nothing."""
+        updates = [
+            Update(self._load(training, one.weights), one.rows_used, one.loss)
+            for one in leases
+            if one.weights and one.rows_used and one.loss is not None
+        ]
+        mean, count = average(updates, lambda weights: self._loss(training, weights))
+        entry = {"round": training.round, "returned": len(updates), "averaged": count}
+        if mean.loss < training.loss:
+            by = f"round {training.round}, averaged over {count} of {len(updates)} slices"
+            model = self._model(training, mean.weights, mean.rows, by=by, rounds=training.round)
+            summary, _ = self._library.add(training.dataset, f"rounds-{training.uid}", model)
+            self._library.promote(summary["name"], summary["version"])
+            training.weights, training.loss = self._save(training, mean.weights), mean.loss
+            entry |= {key: summary[key] for key in ("version", "metrics")}
+        training.history = [*training.history, entry | {"loss": training.loss}]
+        training.state = "running" if training.round < training.plan["rounds"] else "done"
+        training.round += 1
+        old = (Lease.training_id == training.id) & (Lease.round < training.round - 2)
+        records.execute(delete(Lease).where(old))
+
+    def _model(self, training: Training, weights: np.ndarray, rows: int, **more: Any) -> Any:
+        transform = self._transforms.named(training.dataset, training.transform)
+        model = networks.model_of(transform, Plan(**training.plan).settings, weights, rows, **more)
+        return replace(model, metrics=self._transforms.score(training.dataset, model))
+
+    def _loss(self, training: Training, weights: np.ndarray) -> float:
+        metrics = self._model(training, weights, 0).metrics
+        return float(metrics["log_loss"] if "log_loss" in metrics else metrics["rmse"])
+
+    def _blind_loss(self, training: Training) -> float:
+        """That of even odds, or of always guessing the mean."""
+        transform = self._transforms.named(training.dataset, training.transform)
+        if (classes := transform.encoding.classes) is not None:
+            return math.log(len(classes))
+        model = self._model(training, self._load(training, training.weights), 0)
+        return float(model.metrics["baseline"]["rmse"])
+
+    def _folder(self, training: Training) -> Path:
+        return self._home.dataset(training.dataset.uid) / f"rounds-{training.uid}"
+
+    def _save(self, training: Training, weights: np.ndarray) -> str:
+        checksum = tensors.checksum(weights)
+        write_durably(self._folder(training) / checksum, weights.astype("<f4").tobytes())
+        return checksum
+
+    def _load(self, training: Training, checksum: str) -> np.ndarray:
+        return np.fromfile(self._folder(training) / checksum, "<f4")
+
+    def _tidy(self, training: Training, leases: list[Lease]) -> None:
+        """Remove the weights of closed rounds."""
+        needed = {training.weights, *(one.weights for one in leases if one.round == training.round)}
+        for path in self._folder(training).glob("*"):
+            if path.name not in needed:
+                path.unlink(missing_ok=True)
+
+
+def _fetched(records: Session, number: int) -> tuple[Training, list[Lease]]:
+    if (training := records.get(Training, number)) is None:
+        raise NotFound(f"there is no training {number}")
+    query = select(Lease).where(Lease.training_id == number, Lease.round == training.round)
+    return training, list(records.scalars(query.order_by(Lease.slot, Lease.id)))
+
+
+def _described(training: Training, leases: list[Lease]) -> dict[str, Any]:
+    return training.plan | {
+        "training": training.id,
+        "state": training.state,
+        "round": min(training.round, training.plan["rounds"]),
+        "returned": sum(lease.state == "accepted" for lease in leases),
+        "model": f"{training.dataset.uid}.rounds-{training.uid}",
+        "loss": training.loss,
+        "history": training.history,
+    }
