@@ -5,7 +5,10 @@ BIN := $(VENV)/bin
 # Benchmarks let OpenBLAS choose its own kernels, for every side.
 EXPERIMENT := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE DATA=$(DATA) $(BIN)/python -m
 
-.PHONY: help demo test lint check cluster-up cluster-down bench answers harp alchemy clean
+WEB := mapfit/service/web/index.html
+
+.PHONY: help demo web wheel test lint check cluster-up cluster-down data bench answers harp alchemy \
+	mobile clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -16,14 +19,21 @@ demo: $(VENV)/.core ## Train, publish and evaluate a model in out/demo
 	$(BIN)/mapfit evaluate out/demo/models/cancer out/demo/test.csv
 	$(BIN)/mapfit models out/demo/models
 
-test: $(VENV)/.dev ## Run the tests; ARGS go to pytest
+web: $(WEB) ## Build the phone app, which needs Node.js 20.19 or later
+
+wheel: $(VENV)/.core $(WEB) ## Build a wheel that holds the phone app, in dist
+	rm -rf build
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+
+test: $(VENV)/.dev $(WEB) ## Run the tests; ARGS go to pytest
 	$(BIN)/pytest $(ARGS)
 
-lint: $(VENV)/.dev ## Check style, types and the direction of imports
+lint: $(VENV)/.dev web/node_modules ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm --prefix web run --silent lint
 
 check: lint test ## Do all that CI does
 
@@ -33,7 +43,7 @@ cluster-up: $(VENV)/.core ## Start HDFS on loopback
 cluster-down: $(VENV)/.core ## Stop HDFS, and remove its data
 	$(BIN)/python -m cluster.hadoop down
 
-bench: $(VENV)/.bench ## Time mapfit beside its peers; ONLY=svm runs a part
+bench: $(VENV)/.bench $(WEB) ## Time mapfit beside its peers; ONLY=svm runs a part
 	$(EXPERIMENT) experiments.bench $(ONLY)
 
 answers: $(VENV)/.dev ## Compare answers on public data with certified values and peers
@@ -45,8 +55,18 @@ harp: $(VENV)/.dev ## Run Harp's iterative SVM beside the cascade, on HDFS
 alchemy: $(VENV)/.dev ## Tabulate and plot Software Alchemy's time and error by chunks
 	$(EXPERIMENT) experiments.alchemy
 
+mobile: $(VENV)/.dev $(WEB) ## Train in a browser: sub-models, ensembles, rounds and epoch times
+	$(EXPERIMENT) experiments.mobile
+
 clean: ## Remove the environment and all outputs
-	rm -rf $(VENV) build dist out *.egg-info
+	rm -rf $(VENV) build dist out *.egg-info web/node_modules $(dir $(WEB))
+
+web/node_modules: web/package-lock.json
+	npm --prefix web ci --silent --ignore-scripts
+	touch $@
+
+$(WEB): web/node_modules $(shell find web/src web/public -type f) web/index.html web/vite.config.js
+	npm --prefix web run --silent build
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
