@@ -91,6 +91,9 @@ def test_from_a_wheel_through_spark_submit(repository, tmp_path, needs):
     )
     command = install(tmp_path, *tmp_path.glob("*.whl"))
     run(command, "jobs", "mine", cwd=tmp_path)
+    (installed,) = tmp_path.glob("env/lib/*/site-packages/mapfit/service")
+    for pattern in ("web/index.html", "web/assets/*.wasm", "migrations/versions/0001*.py"):
+        assert list(installed.glob(pattern))
     assert (tmp_path / "mine/conf/mrjob.conf").exists()
     home = Path(pyspark.__file__).parent
     pythons = {
