@@ -48,6 +48,7 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
+@functools.cache
 def _is_users(module: types.ModuleType) -> bool:
     file = getattr(module, "__file__", None) or ""
     installed = (

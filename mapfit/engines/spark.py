@@ -1,5 +1,6 @@
 """Rounds on Spark. Tasks get shard numbers and read the files themselves: no row enters the JVM."""
 
+import functools
 import os
 import pickle
 import re
@@ -14,9 +15,8 @@ from typing import Any, TypeVar
 
 from mapfit.core import files
 from mapfit.core.errors import MapfitError, require
-from mapfit.core.rounds import Node, Round
-from mapfit.data.cache import Cache
-from mapfit.engines import bootstrap, remote
+from mapfit.core.rounds import Round
+from mapfit.engines import bootstrap, remote, spark_worker
 from mapfit.engines.base import Engine, Workers
 
 P = TypeVar("P")
@@ -100,6 +100,7 @@ class _Executors(Workers):
 
     def __init__(self, spark: Any, name: str, memory: int) -> None:
         self._context, self._cache = spark.sparkContext, (name, memory)
+        self._partitions = functools.cache(functools.partial(self._context.parallelize, []))
         self._cores = int(self._context.getConf().get("spark.task.cpus", "1"))
         self.on_this_machine = self._context.master.startswith("local")
         default = self._context._jsc.hadoopConfiguration().get("fs.defaultFS")
@@ -115,12 +116,16 @@ class _Executors(Workers):
         # Each task maps one whole subtree, so it sends back one partial however many shards it has.
         level = task.level(self.slots)
         tasks = -(-count >> level)
-        mapping = on_workers(self._context, _map, task, level, self._cache, self._cores)
+        mapping = on_workers(
+            self._context, spark_worker.map_subtree, task, level, self._cache, self._cores
+        )
         nodes = self._partitions(tasks).mapPartitionsWithIndex(mapping)
         while tasks > FAN_IN:
             tasks = -(-tasks // FAN_IN)
             nodes = nodes.partitionBy(tasks, lambda index: index // FAN_IN)
-            nodes = nodes.mapPartitionsWithIndex(on_workers(self._context, _combine, task))
+            nodes = nodes.mapPartitionsWithIndex(
+                on_workers(self._context, spark_worker.combine, task)
+            )
         received = [node for _, node in _collect(nodes)]
         self.sent += mapping.size  # type: ignore[attr-defined]
         self.received += sum(len(data) for _, data in received)
@@ -129,11 +134,8 @@ class _Executors(Workers):
 
     def release(self) -> None:
         """Free the executors' caches. Spark removes any that these tasks miss when it stops."""
-        releasing = on_workers(self._context, _release, self._cache[0])
+        releasing = on_workers(self._context, spark_worker.release, self._cache[0])
         _collect(self._partitions(self.slots).mapPartitions(releasing))
-
-    def _partitions(self, count: int) -> Any:
-        return self._context.parallelize([], count)
 
 
 def _collect(rdd: Any) -> list[Any]:
@@ -147,43 +149,3 @@ def _collect(rdd: Any) -> list[Any]:
         raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception)\b", line)]
         cause = next((line for line in reversed(raised) if not line.startswith("org.")), lines[0])
         raise MapfitError(f"a Spark task failed: {cause}") from error
-
-
-_caches: dict[Path, Cache] = {}
-
-
-def _cache_folder(name: str) -> Path:
-    from pyspark import SparkFiles
-
-    return Path(SparkFiles.getRootDirectory(), f"mapfit-{name}")
-
-
-def _map(
-    task: remote.Task,
-    level: int,
-    cache: tuple[str, int],
-    cores: int,
-    index: int,
-    empty: Iterator[Any],
-) -> list[tuple[int, tuple[Node, bytes]]]:
-    list(empty)  # Spark discards a Python worker whose task leaves its input unread.
-    for ended in [folder for folder in _caches if not folder.exists()]:
-        del _caches[ended]
-    # Tasks go to any Python worker, so by default all of an executor's share their rows on disk.
-    folder = _cache_folder(cache[0])
-    folder.mkdir(mode=0o700, exist_ok=True)
-    rows = _caches.setdefault(folder, Cache(folder, cache[1]))
-    indices = range(index << level, min((index + 1) << level, len(task.shards)))
-    return [(index, node) for node in task.map(indices, rows, cores)]
-
-
-def _combine(
-    task: remote.Task, index: int, nodes: Iterator[Any]
-) -> list[tuple[int, tuple[Node, bytes]]]:
-    return [(index, node) for node in task.combine(node for _, node in nodes)]
-
-
-def _release(name: str, empty: Iterator[Any]) -> list[Any]:
-    _caches.pop(_cache_folder(name), None)
-    shutil.rmtree(_cache_folder(name), ignore_errors=True)
-    return list(empty)
