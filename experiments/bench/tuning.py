@@ -162,18 +162,13 @@ def drop_in() -> None:
         "evaluator": evaluation.BinaryClassificationEvaluator(),
         "numFolds": 5,
     }
-    peers = [
-        validating(
-            f"pyspark, parallelism {count}",
-            tuning.CrossValidator(parallelism=count, **settings),
-            lambda: frame,
-        )
-        for count in (3, 12)
-    ]
+    theirs = tuning.CrossValidator(parallelism=3, **settings)  # It is no faster with more.
+    peer = validating("pyspark, parallelism 3", theirs, lambda: frame)
+    peer.run()  # Both sides run MLlib's code, which the JVM takes a minute to compile.
     race(
         "SMS grid in Spark ML",
         validating("mapfit", mapfit.spark.CrossValidator(**settings), lambda: frame),
-        *peers,
+        peer,
     )
 
 
