@@ -1,6 +1,7 @@
 """Tables as people save them give the clean file's model, or a refusal that names the cause."""
 
 import bz2
+import contextlib
 import csv
 import gzip
 
@@ -90,6 +91,11 @@ def test_missing_numbers_are_imputed_and_missing_labels_left_out(missing, cli):
         "%d-%b-%Y",
         "%Y-%m-%dT%H:%M:%SZ",
         "%m/%d/%y %H:%M",
+        "%Y-%m-%d %H:%M:%S UTC",
+        "%Y/%m/%d %H:%M:%S.250",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%A, %B %d, %Y",
+        "%d.%m.%Y, %H:%M",
     ],
 )
 def test_dates_are_seconds(spelling, tmp_path):
@@ -98,6 +104,54 @@ def test_dates_are_seconds(spelling, tmp_path):
     plain = mapfit.LinearRegression().fit(FRAME[["age", "income", "city"]], FRAME["spent"])
     dated = mapfit.LinearRegression().fit(mapfit.read(tmp_path / "data", label="spent"))
     assert dated.coef_[0] * 86400 == pytest.approx(plain.coef_[0])
+
+
+LONG = samples.table(2_400).drop(columns="bought")
+
+
+@pytest.mark.parametrize(
+    ("spelling", "order"), [("%d/%m/%Y %H:%M", "dmy"), ("%m/%d/%Y %I:%M %p", "mdy")]
+)
+def test_the_order_of_day_and_month_comes_from_later_rows_or_the_user(spelling, order, cli):
+    times = pd.date_range("2024-03-01", periods=len(LONG), freq="10min")
+    frame = pd.DataFrame({"at": times.strftime(spelling), "y": np.arange(len(LONG)) * 600})
+    frame.to_csv("all", index=False)
+    frame[:900].to_csv("first", index=False)
+    assert "--dates" in cli("train", "linear", "first", "--model", "m").refusal
+    for words in (["all"], ["first", "--dates", order]):
+        assert cli("train", "linear", *words, "--model", "m").status == 0
+        assert mapfit.load("m").coef_ == pytest.approx([1.0])
+
+
+@pytest.mark.parametrize(("delimiter", "mark"), [(";", ","), (";", "."), ("\t", ","), (",", ".")])
+def test_the_first_decimal_mark_and_the_first_word_may_come_late(delimiter, mark, tmp_path):
+    frame = LONG.round({"spent": 0}).astype({"spent": int, "income": object})
+    frame.loc[:1_500, "income"], frame.loc[:1_500, "city"] = 40, ""
+    text = frame.to_csv(index=False, sep=delimiter).replace(".", mark)
+    path = samples.put(str(tmp_path / "data"), text)
+    assert coefficients(path, shards=3) == expected(frame.astype({"income": float}))
+
+
+@pytest.mark.parametrize("number", ["1,234", "1.234"])
+def test_a_late_number_with_two_readings_is_refused(number, cli):
+    samples.put("data", "x;y\n" + "1;2\n3;4\n" * 700 + f"{number};5\n")
+    assert "line 1402" in (said := cli("train", "linear", "data", "--model", "m").refusal)
+    assert "--decimal" in said
+
+
+@pytest.mark.parametrize("label", [(), ("--label", "column1")])
+def test_two_kinds_of_separator_are_named_as_the_cause(label, cli):
+    samples.put("data", "".join(f"{n / 7},{n / 3} -{n / 9} {n}\n" for n in range(40)))
+    assert "several numbers" in cli("train", "linear", "data", *label, "--model", "m").refusal
+
+
+@given(st.text('ab1.,;"\t\n\r -/:e', max_size=60), st.integers(0, len(CLEAN)))
+def test_damaged_text_is_fitted_or_refused_and_never_crashes(tmp_path_factory, damage, at):
+    path = samples.put(
+        str(tmp_path_factory.mktemp("fuzz") / "data"), CLEAN[:at] + damage + CLEAN[at:]
+    )
+    with contextlib.suppress(mapfit.InputError):
+        assert coefficients(path, shards=4) == pytest.approx(coefficients(path, shards=1))
 
 
 def test_files_that_differ_in_order_type_and_format(tmp_path):

@@ -83,7 +83,9 @@ def main(arguments: Sequence[str] | None = None, mrjob_script: bool = False) -> 
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     gc.set_threshold(1_000_000)  # Imports would spend a third of their time collecting.
     os.environ.setdefault("RUST_LOG", "off")  # The HDFS client's failures reach the user as errors.
-    sys.exit(run(sys.argv[1:] if arguments is None else arguments, mrjob_script))
+    status = run(sys.argv[1:] if arguments is None else arguments, mrjob_script)
+    gc.freeze()  # Python would search all those imports for garbage on its way out.
+    sys.exit(status)
 
 
 def job_script(engine: str) -> NoReturn:

@@ -31,6 +31,7 @@ _READ = (
     "columns",
     "delimiter",
     "decimal",
+    "dates",
     "quote",
 )
 
@@ -130,6 +131,7 @@ file_format = together(
     click.option("--delimiter", metavar="C", help="The field separator, or 'tab'."),
     click.option("--decimal", metavar="C", help="The decimal mark: '.' or ','."),
     click.option("--quote", metavar="C", help="The quote character, or 'none'."),
+    click.option("--dates", metavar="ORDER", help="How to read 01/02/2024: dmy or mdy."),
 )
 running = together(
     click.option(

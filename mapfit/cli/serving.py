@@ -1,6 +1,7 @@
 """The commands that run the service, and give out its tokens."""
 
 import datetime
+import gc
 import ipaddress
 import sys
 from typing import Any
@@ -64,6 +65,8 @@ def serve(store: str, home: str | None, host: str, port: int, **given: Any) -> N
         if not (app.WEB / "index.html").exists():
             console.note(app.NOT_BUILT)
 
+    gc.freeze()
+    gc.set_threshold(10_000)  # Unlike a command, a service must collect as it goes.
     with console.progress(quiet=True):
         server.serve(
             Home.of(store, home), given["database"], (host, port), tls, given["rate"], ready

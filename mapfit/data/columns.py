@@ -11,6 +11,7 @@ from mapfit.data.encoding import Encoding
 from mapfit.data.rows import Label, Schema
 from mapfit.data.sources import TextSource
 from mapfit.data.table import Names
+from mapfit.data.values import SEVERAL_NUMBERS
 
 Task: TypeAlias = Literal["classify", "regress", "unsupervised"]
 LABEL_NAMES = ("label", "target", "class", "y")
@@ -177,13 +178,13 @@ class Columns:
                 listed = ", ".join(map(quote, names.names[:30]))
                 raise InputError(
                     f"{self._name}: name the label's column with --label. The columns are"
-                    f" {listed}{self._no_header()}"
+                    f" {listed}{self._hint()}"
                 )
             column = usual[0]
         try:
             column = names.exact(column)
         except InputError as error:
-            raise InputError(f"{error}{self._no_header()}") from None
+            raise InputError(f"{error}{self._hint()}") from None
         kind = "category" if column in self.declared else self._kinds[column]
         if task == "regress" and kind == "category":
             raise InputError(
@@ -208,9 +209,12 @@ class Columns:
             )
         return column.strip(), above
 
-    def _no_header(self) -> str:
-        is_text = isinstance(self.sources[0], TextSource)
-        return ". If the file has no header, name its columns with --columns" * is_text
+    def _hint(self) -> str:
+        if not (isinstance(first := self.sources[0], TextSource) and first.header):
+            return ""
+        if first.header.has_lists:
+            return f". The last {SEVERAL_NUMBERS}"
+        return ". If the file has no header, name its columns with --columns"
 
     def _check_same_columns(self) -> None:
         ignored = Names(self.data.ignore, "--ignore")

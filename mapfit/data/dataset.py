@@ -103,6 +103,7 @@ def read(
     delimiter: str | None = None,
     decimal: str | None = None,
     quote: str | None = None,
+    dates: str | None = None,
 ) -> Dataset:
     """Describe a data set: one data frame, or any files, folders, globs and URIs.
 
@@ -122,10 +123,12 @@ def read(
         return (names,) if isinstance(names, str) else tuple(names)
 
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
+    quote = "" if quote == "none" else quote
+    options = FileOptions(listed(columns), delimiter, decimal, quote, dates)
     return Dataset(
         paths,
-        None if table is None else MemorySource.of(table),
-        FileOptions(listed(columns), delimiter, decimal, "" if quote == "none" else quote),
+        None if table is None else MemorySource.of(table, options=options),
+        options,
         label,
         listed(features),
         listed(ignore),

@@ -85,10 +85,10 @@ class DelimitedPiece(Lines):
 
     def _parse(self, text: bytes, is_number: dict[int, bool]) -> pa.Table:
         """Arrow converts plain numbers. Anything unusual is left as text, for `values` to judge."""
+        notation, as_text = self.header.notation, dict.fromkeys(is_number, False)
+        is_clear = notation.decimal and not (notation.open_to == ";" and b"." in text)
         try:
-            table = self._arrow(
-                text, is_number if self.header.notation.decimal else dict.fromkeys(is_number, False)
-            )
+            table = self._arrow(text, is_number if is_clear else as_text)
             if not _has_empty_row(table):
                 return table
         except pa.ArrowInvalid:
@@ -98,7 +98,7 @@ class DelimitedPiece(Lines):
             + re.escape(self.header.dialect.delimiter.encode())
             + b"]+(?![^\r\n])"
         )
-        return self._arrow(re.sub(blank, b"", text) + b"\n", dict.fromkeys(is_number, False))
+        return self._arrow(re.sub(blank, b"", text) + b"\n", as_text)
 
     def _arrow(self, text: bytes, is_number: dict[int, bool]) -> pa.Table:
         dialect = self.header.dialect

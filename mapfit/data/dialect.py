@@ -8,11 +8,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from mapfit.core.errors import InputError
+from mapfit.data.dates import ORDERS
 from mapfit.data.files import BOM
-from mapfit.data.values import MISSING_NUMBER, Notation, kind_of
+from mapfit.data.values import MISSING_NUMBER, Notation, are_lists, kind_of
 
 SAMPLE_ROWS = 1000
 SAMPLE_CELLS = 30_000
+NOT_TEXT = "this is not UTF-8 text, Parquet or Arrow. In a spreadsheet, save it as CSV UTF-8"
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,15 @@ class FileOptions:
     decimal: str | None = None
     quote: str | None = None
     """One character, or "" for none."""
+    dates: str | None = None
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and len(self.delimiter.encode()) != 1:
             raise InputError(f"--delimiter takes one ASCII character, not {self.delimiter!r}")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal takes '.' or ',', not {self.decimal!r}")
+        if self.dates not in (None, *ORDERS):
+            raise InputError(f"--dates takes dmy or mdy, not {self.dates!r}")
         if self.quote and len(self.quote.encode()) != 1:
             raise InputError(f"--quote takes one ASCII character or 'none', not {self.quote!r}")
         if {self.delimiter, self.quote} & {"\n", "\r"} or (
@@ -72,6 +77,8 @@ class Header:
     """The offset of the first row of data."""
     kinds: tuple[str | None, ...]
     notation: Notation
+    has_lists: bool
+    """Whether the last column's cells are several numbers each."""
 
 
 def read_header(
@@ -82,13 +89,14 @@ def read_header(
         text = head.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = head.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{name}, line {line}: this is not UTF-8 text, Parquet or Arrow") from None
+        raise InputError(f"{name}, line {line}: {NOT_TEXT}") from None
     if "\0" in text:
-        raise InputError(f"{name}: this is not UTF-8 text, Parquet or Arrow")
+        raise InputError(f"{name}: {NOT_TEXT}")
     if not text.strip():
         return None
     dialect = known or _sniff(text, options)
-    records = dialect.records(text)[:SAMPLE_ROWS]
+    every = dialect.records(text)
+    records = every[:SAMPLE_ROWS]
     if not records:
         return None
     lengths = Counter(len(cells) for _, cells in records)
@@ -129,15 +137,20 @@ def read_header(
     sample = [cells for _, cells in body if len(cells) == len(names)][: len(rows)]
     columns = list(zip(*sample, strict=True)) or [()] * len(names)
     kinds = [kind_of(column) for column in columns]
+    for place in [place for place, kind in enumerate(kinds) if kind is None]:  # Look further.
+        later = (cells for _, cells in every[first + is_header :] if len(cells) == len(names))
+        columns[place] = tuple(cells[place] for cells in later if cells[place])[:SAMPLE_ROWS]
+        kinds[place] = kind_of(columns[place])
     typed = (
         cell
         for column, kind in zip(columns, kinds, strict=True)
         if kind != "category"
         for cell in column
     )
-    notation = Notation.of(typed, dialect.delimiter, options.decimal)
+    notation = Notation.of(typed, dialect.delimiter, options.decimal, options.dates)
+    is_written = is_header or bool(options.columns)
     return Header(
-        dialect, tuple(names), is_header or bool(options.columns), start, tuple(kinds), notation
+        dialect, tuple(names), is_written, start, tuple(kinds), notation, are_lists(columns[-1])
     )
 
 

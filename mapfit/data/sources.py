@@ -23,6 +23,7 @@ from mapfit.data.values import Notation, kind_of
 
 TEXT_BYTES = 1 << 24
 """The most text that a worker parses at once."""
+AS_FOUND = FileOptions()
 INFLATION = 8
 """How much larger a compressed file is assumed to be once it is read."""
 
@@ -101,14 +102,25 @@ class MemorySource(Source):
     key = None
 
     @classmethod
-    def of(cls, X: Any, label: Any = None, weight: np.ndarray | None = None) -> "MemorySource":
+    def of(
+        cls,
+        X: Any,
+        label: Any = None,
+        weight: np.ndarray | None = None,
+        options: FileOptions = AS_FOUND,
+    ) -> "MemorySource":
         if not isinstance(X, pa.Table):
             size = 12 * X.nnz + 8 * X.shape[0] if sparse.issparse(X) else 8 * X.size
             return cls("X", size, (), Rows(X, label=label, weight=weight))
         columns = tuple(zip(X.column_names, table.kinds_of(X), strict=True))
         rows = Rows(np.empty((X.num_rows, 0)), label=label, weight=weight)
         return cls(
-            "X", 8 * X.num_rows * X.num_columns, columns, rows, X, table.notation_of(X, None)
+            "X",
+            8 * X.num_rows * X.num_columns,
+            columns,
+            rows,
+            X,
+            table.notation_of(X, options.decimal, options.dates),
         )
 
     def cut(self, size: int, finely: bool) -> Sequence[Piece]:
@@ -218,7 +230,7 @@ def _open(file: File, options: FileOptions, dialects: dict[bytes, Dialect]) -> S
         columns = with_partition(sample.column_names, table.kinds_of(sample))
         size, notation = (
             sum(length for _, length in groups),
-            table.notation_of(sample, options.decimal),
+            table.notation_of(sample, options.decimal, options.dates),
         )
         return ColumnarSource(
             file.name,

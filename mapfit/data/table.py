@@ -211,8 +211,10 @@ def kinds_of(table: pa.Table) -> list[str | None]:
     return [kind(column) for column in table.columns]
 
 
-def notation_of(table: pa.Table, decimal: str | None) -> Notation:
+def notation_of(table: pa.Table, decimal: str | None = None, order: str | None = None) -> Notation:
     texts = (
         column.slice(0, 1000).drop_null() for column in table.columns if values.is_text(column.type)
     )
-    return Notation.of((cell for column in texts for cell in column.to_pylist()), decimal=decimal)
+    return Notation.of(
+        (cell for column in texts for cell in column.to_pylist()), decimal=decimal, order=order
+    )

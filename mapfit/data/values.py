@@ -1,8 +1,7 @@
 """What the cells of a table mean: numbers, dates, categories and missing values."""
 
-import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapfit.core.errors import quote
+from mapfit.data import dates
+from mapfit.data.dates import DATE_LIKE
 from mapfit.data.rows import Coded
 
 MISSING = [
@@ -23,21 +24,11 @@ NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 NUMBER_LIKE = re.compile(
     r"(?i)[-+\u2212(]?[$€£¥]?\s?[-+\u2212]?(\d[\d.,'\u2019_\s]*|[.,]\d+|inf(inity)?)(e[-+]?\d+)?\s?[$€£¥%)-]?|true|false"
 )
-DATE_LIKE = re.compile(
-    r"(?i)(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})"
-    r"([T ]\s*\d\d?:\d\d.*)?"
+NUMBER_LIST = re.compile(r"[-+]?\d[-+\d.eE]*([ \t;|]+[-+]?\d[-+\d.eE]*){2,}")
+SEVERAL_NUMBERS = (
+    "holds several numbers in each cell. Separate all columns alike, and name that character with"
+    " --delimiter"
 )
-_DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%d-%b-%y"]
-_DAYS += ["%d.%m.%Y", "%d.%m.%y"]
-_DAYS += [
-    mark.join(parts)
-    for mark in "/-"
-    for year in ("%Y", "%y")
-    for parts in (("%d", "%m", year), ("%m", "%d", year))
-]
-_TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-_EARLIEST = -30_000_000_000
-"""A date before the year 1019 is a two-digit year that was read as four digits."""
 
 
 class BadValue(Exception):
@@ -48,29 +39,45 @@ class BadValue(Exception):
 class Notation:
     decimal: str | None = "."
     """None while every number seen could be read either way, as 1,234 can."""
-    days: tuple[str, ...] = tuple(_DAYS)
+    days: tuple[str, ...] = dates.DAYS
     """The spellings of a date that the file's first rows allow."""
+    open_to: str | None = None
+    """If the first rows had only whole numbers, the file's delimiter. Later rows then decide."""
 
     @classmethod
     def of(
-        cls, cells: Iterable[str], delimiter: str = ",", decimal: str | None = None
+        cls,
+        cells: Iterable[str],
+        delimiter: str = ",",
+        decimal: str | None = None,
+        order: str | None = None,
     ) -> "Notation":
         """The notation that a sample of cells shows."""
         distinct = {cell.strip() for cell in cells}
-        dates = [cell for cell in distinct if DATE_LIKE.fullmatch(cell)]
-        days = tuple(day for day in _DAYS if not _is_contradicted(day, dates))
+        dated = [cell for cell in distinct if DATE_LIKE.fullmatch(cell)]
+        days = dates.spellings(pa.array(dated, pa.string()), order)
         if decimal is None:
             marked = [
                 c
-                for c in distinct.difference(dates)
+                for c in distinct.difference(dated)
                 if ("," in c or "." in c) and NUMBER_LIKE.fullmatch(c)
             ]
             points, commas = (sum(_proves(cell, mark) for cell in marked) for mark in ".,")
+            if not marked:
+                return cls(".", days, delimiter)
             if points or commas:
                 decimal = "," if commas > points else "."
-            elif not marked or (delimiter != ";" and not any("," in cell for cell in marked)):
+            elif delimiter != ";" and not any("," in cell for cell in marked):
                 decimal = "."
         return cls(decimal, days)
+
+    def mark_in(self, cells: pa.Array) -> str | None:
+        """The decimal mark for some of the file's cells."""
+        if not self.open_to:
+            return self.decimal
+        marked = cells.filter(pc.match_substring_regex(cells, "[.,]"))[:1000]
+        found = Notation.of(marked.to_pylist(), self.open_to).decimal
+        return found or ("." if self.open_to == "," else None)
 
 
 def _grouped(decimal: str) -> str:
@@ -91,14 +98,6 @@ def _proves(cell: str, mark: str) -> bool:
     )
 
 
-def _is_contradicted(day: str, dates: list[str]) -> bool:
-    """Whether some date puts a number above 12 where this spelling has the month."""
-    if not day.startswith(("%d/", "%m/", "%d-%m", "%m-")):
-        return False
-    parts = (re.match(r"(\d\d?)[-/](\d\d?)[-/]", date) for date in dates)
-    return any(int(part[1 if day.startswith("%m") else 2]) > 12 for part in parts if part)
-
-
 def kind_of(cells: Iterable[str]) -> str | None:
     """What most of a column's cells are: "number", "flag", "date" or "category". None if all are
     missing."""
@@ -111,6 +110,13 @@ def kind_of(cells: Iterable[str]) -> str | None:
         return "date"
     is_numeric = 2 * sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in present) > len(present)
     return "number" if is_numeric else "category"
+
+
+def are_lists(cells: Sequence[str]) -> bool:
+    """Whether most cells are several numbers, as a wrong or second separator leaves them."""
+    some = [cell.strip() for cell in cells[:100]]
+    lists = [c for c in some if NUMBER_LIST.fullmatch(c) and not re.match(_grouped("."), c)]
+    return 2 * len(lists) > len(some)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -141,21 +147,15 @@ def numbers(
     kind = column.type
     if is_text(kind):
         text = _present(column, MISSING_NUMBER)
-        return _dates(text, notation) if is_date else _parse(text, notation.decimal)
+        return _dates(text, notation) if is_date else _parse(text, notation.mark_in(text))
     if pa.types.is_date(kind):
-        return _seconds(column.cast(pa.timestamp("ms")))
+        return dates.to_seconds(column.cast(pa.timestamp("ms")))
     if pa.types.is_temporal(kind):
-        return _seconds(column)
+        return dates.to_seconds(column)
     try:
         return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
     except pa.ArrowException:
         raise BadValue(0, f"its values are of type {kind}, not numbers") from None
-
-
-def _seconds(column: pa.Array) -> np.ndarray:
-    ticks = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
-    unit = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
-    return np.asarray(ticks.to_numpy(zero_copy_only=False) / unit)
 
 
 def _parse(original: pa.Array, decimal: str | None) -> np.ndarray:
@@ -192,38 +192,20 @@ def _parse(original: pa.Array, decimal: str | None) -> np.ndarray:
 def _dates(text: pa.Array, notation: Notation) -> np.ndarray:
     for zone in (None, "UTC"):
         try:
-            return _seconds(text.cast(pa.timestamp("us", zone)))
+            return dates.to_seconds(text.cast(pa.timestamp("us", zone)))
         except pa.ArrowInvalid:
             continue
     coded = text.dictionary_encode()
     spelt = coded.dictionary
-    seconds, unclear = np.full(len(spelt), np.nan), np.zeros(len(spelt), bool)
-    day_numbers = pc.extract_regex(spelt, r"(?P<a>\d+)\D+(?P<b>\d+)\D*(?P<c>\d*)")
-    for day, time in itertools.product(notation.days, _TIMES):
-        parsed = pc.strptime(spelt, day + time, "s", error_is_null=True)
-        if parsed.null_count == len(parsed):
-            continue
-        # strptime rolls 30 February over into March, so the day must be among those written.
-        written = [pc.utf8_ltrim(day_numbers.field(part), "0") for part in "abc"]
-        is_real = np.any(
-            [pc.equal(part, pc.day(parsed).cast(pa.string())).fill_null(False) for part in written],
-            axis=0,
-        )
-        reading = _seconds(parsed)
-        is_read = is_real & (reading > _EARLIEST)
-        unclear |= is_read & (np.abs(reading - seconds) > 0)
-        seconds = np.where(is_read, reading, seconds)
+    seconds, unclear = dates.parse(spelt, notation.days)
+    remedy = "Write dates as 2024-01-31, or name the column in --categorical or --ignore"
     for bad, cause in (
-        (np.isnan(seconds), "is not a date"),
-        (unclear, "has day and month in an unknown order"),
+        (np.isnan(seconds), f"is not a date. {remedy}"),
+        (unclear, "has day and month in an unknown order. Give it with --dates dmy or mdy"),
     ):
         if bad.any():
             cell = spelt[int(bad.argmax())]
-            raise BadValue(
-                pc.index(text, cell).as_py(),
-                f"{quote(cell.as_py())} {cause}. Write dates as 2024-01-31, or name the column in"
-                " --categorical or --ignore",
-            )
+            raise BadValue(pc.index(text, cell).as_py(), f"{quote(cell.as_py())} {cause}")
     return np.asarray(np.append(seconds, np.nan)[coded.indices.fill_null(-1).to_numpy()])
 
 

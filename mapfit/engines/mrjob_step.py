@@ -85,3 +85,4 @@ class RoundJob(MRJob):
 if __name__ == "__main__":
     gc.set_threshold(1_000_000)  # Imports would spend a third of their time collecting.
     RoundJob.run()
+    gc.freeze()

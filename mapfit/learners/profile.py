@@ -14,7 +14,7 @@ from mapfit.data.encoding import Encoding
 from mapfit.data.rows import Label, Schema
 from mapfit.data.steps import Scaling
 from mapfit.data.text import Vocabulary
-from mapfit.data.values import NUMBER_LIKE
+from mapfit.data.values import NUMBER_LIKE, SEVERAL_NUMBERS, are_lists
 from mapfit.mappers.survey import Survey
 from mapfit.reducers.moments import Moments
 from mapfit.reducers.tally import Tally
@@ -217,6 +217,8 @@ def _check_categories(column: str, tally: Tally, rows: int, trusted: bool) -> No
     if trusted:
         return
     if len(values) >= 20 and len(values) > (rows - tally.totals.get("", 0)) / 2:
+        if are_lists(values):
+            raise InputError(f"column {name} {SEVERAL_NUMBERS}")
         is_prose = np.median([value.count(" ") for value in values[:1000]]) >= 3
         what = "free text: name it in --text, or" if is_prose else "an identifier:"
         raise InputError(

@@ -116,7 +116,7 @@ def is_within(home: Home, uri: str) -> bool:
 
 def _copied(live: Session, new: NewDataset, location: str, folder: Path) -> tuple[Dataset, int]:
     roles = new.model_dump(include={"label", "features", "ignore", "categorical", "text"})
-    dialect = new.model_dump(include={"columns", "delimiter", "decimal", "quote"})
+    dialect = new.model_dump(include={"columns", "delimiter", "decimal", "quote", "dates"})
     data = dataset.read(location, **roles, **dialect)
     columns = Columns(data)
     schema = columns.for_training(new.task or "classify")

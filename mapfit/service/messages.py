@@ -45,6 +45,7 @@ class NewDataset(Message):
     delimiter: Words | None = None
     decimal: Words | None = None
     quote: Words | None = None
+    dates: Literal["dmy", "mdy"] | None = None
 
 
 class Recipe(Message):
