@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow
+
 ENOUGH_SECONDS = 1.5
 MOST_RUNS = 5
 
@@ -26,6 +28,7 @@ def best_time(run: Callable[[], Any]) -> tuple[float, Any]:
     times: list[float] = []
     while len(times) < MOST_RUNS and sum(times) < ENOUGH_SECONDS:
         gc.collect()
+        pyarrow.default_memory_pool().release_unused()  # No run inherits warm pages.
         began = time.perf_counter()
         with warnings.catch_warnings(action="ignore"):
             result = run()

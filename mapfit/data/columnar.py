@@ -1,6 +1,6 @@
 """Parquet and Arrow files. A piece is a range of rows within some row groups or record batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mapfit.core.errors import InputError
+from mapfit.core.threads import budget
 from mapfit.data.files import File
 from mapfit.data.rows import Rows, Schema
 from mapfit.data.table import Names, partition_columns, to_rows
@@ -21,14 +22,16 @@ MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow"}
 
 
 @contextmanager
-def _opened(file: File, kind: str) -> Iterator[Any]:
+def _opened(file: File, kind: str, coded: Sequence[str] = ()) -> Iterator[Any]:
     with file.open(native=True) as stream:
         try:
             if kind == "arrow":
                 yield pa.ipc.open_file(stream)
             else:
                 # Without a buffer, Arrow would read each column of a row group whole.
-                yield pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+                yield pq.ParquetFile(
+                    stream, buffer_size=1 << 16, pre_buffer=False, read_dictionary=coded
+                )
         except (pa.ArrowInvalid, OSError) as error:
             if getattr(error, "errno", None):
                 raise
@@ -85,7 +88,7 @@ class ColumnarPiece:
         return repr(self)
 
     def read(self, schema: Schema) -> Iterator[Rows]:
-        with _opened(self.file, self.kind) as reader:
+        with _opened(self.file, self.kind, schema.categories) as reader:
             own = (reader.schema if self.kind == "arrow" else reader.schema_arrow).names
             names = Names(
                 [*own, *(key for key, _ in self.file.partition if key not in own)], self.file.name
@@ -113,4 +116,6 @@ class ColumnarPiece:
         if self.kind == "arrow":
             return map(reader.get_batch, self.groups)
         rows = min(max(CHUNK_BYTES * len(self.rows) // max(self.size, 1), 64), 1 << 20)
-        return iter(reader.iter_batches(rows, list(self.groups), columns, use_threads=False))
+        # A piece that starts within a group must decode the rows before it too, and would lag.
+        threads = budget() > 1 or self.rows.start > self.first
+        return iter(reader.iter_batches(rows, list(self.groups), columns, use_threads=threads))

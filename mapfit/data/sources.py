@@ -40,6 +40,11 @@ class Source:
         raise NotImplementedError
 
 
+def even_part(size: int, most: int) -> int:
+    """The largest equal parts of `size` that are within `most`. Unequal ones leave cores idle."""
+    return max(1, -(-size // max(1, -(-size // most))))
+
+
 def _ranges(start: int, stop: int, step: int) -> list[tuple[int, int]]:
     count = max(1, -(-(stop - start) // max(step, 1)))
     return list(itertools.pairwise(start + (stop - start) * k // count for k in range(count + 1)))
@@ -56,7 +61,7 @@ class TextSource(Source):
         if self.file.codec:
             ranges = [(start, start + self.size)]
         else:
-            ranges = _ranges(start, self.file.size, min(size, TEXT_BYTES))
+            ranges = _ranges(start, self.file.size, even_part(size, TEXT_BYTES))
         if self.header:
             return [DelimitedPiece(self.file, start, stop, self.header) for start, stop in ranges]
         return [libsvm.LibsvmPiece(self.file, *span) for span in ranges]
@@ -125,7 +130,7 @@ class MemorySource(Source):
 
     def cut(self, size: int, finely: bool) -> Sequence[Piece]:
         count = len(self.rows)
-        step = -(-count * min(size, 4 * TEXT_BYTES) // max(self.size, 1))
+        step = -(-count * size // max(self.size, 1))
         return [
             dataclasses.replace(
                 self,

@@ -85,7 +85,9 @@ def to_rows(
 
     matrix: Matrix = np.empty((count, len(schema.numbers)), order="F")
     for place, name in enumerate(schema.numbers):
-        matrix[:, place] = number(name)
+        column = columns[name]
+        is_whole = pa.types.is_integer(column.type) and not column.null_count
+        matrix[:, place] = column.to_numpy() if is_whole else number(name)
     if schema.vector:
         matrix = read(schema.vector, _vectors)
     label: np.ndarray | Coded | None = None

@@ -1,7 +1,11 @@
 """What the cells of a table mean: numbers, dates, categories and missing values."""
 
+import functools
+import itertools
+import math
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +23,7 @@ MISSING = [
 ]  # fmt: skip
 MISSING_NUMBER = [*MISSING, "na", "n.a.", "None", "none", "Null", "-", "--", "."]
 """Among words, these could be a category of their own."""
+_MISSING = frozenset(MISSING_NUMBER)
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 NUMBER_LIKE = re.compile(
@@ -53,7 +58,7 @@ class Notation:
         order: str | None = None,
     ) -> "Notation":
         """The notation that a sample of cells shows."""
-        distinct = {cell.strip() for cell in cells}
+        distinct = set(map(str.strip, set(cells)))
         dated = [cell for cell in distinct if DATE_LIKE.fullmatch(cell)]
         days = dates.spellings(pa.array(dated, pa.string()), order)
         if decimal is None:
@@ -62,9 +67,13 @@ class Notation:
                 for c in distinct.difference(dated)
                 if ("," in c or "." in c) and NUMBER_LIKE.fullmatch(c)
             ]
-            points, commas = (sum(_proves(cell, mark) for cell in marked) for mark in ".,")
             if not marked:
                 return cls(".", days, delimiter)
+            commas = sum(
+                _proves(cell, ",") for cell in marked if "," in cell or cell.count(".") > 1
+            )
+            proofs = (cell for cell in marked if _proves(cell, "."))
+            points = len(list(itertools.islice(proofs, commas + 1)))  # No more are needed.
             if points or commas:
                 decimal = "," if commas > points else "."
             elif delimiter != ";" and not any("," in cell for cell in marked):
@@ -80,6 +89,7 @@ class Notation:
         return found or ("." if self.open_to == "," else None)
 
 
+@functools.cache
 def _grouped(decimal: str) -> str:
     """A pattern for numbers with thousands separators."""
     group = "." if decimal == "," else ","
@@ -101,9 +111,12 @@ def _proves(cell: str, mark: str) -> bool:
 def kind_of(cells: Iterable[str]) -> str | None:
     """What most of a column's cells are: "number", "flag", "date" or "category". None if all are
     missing."""
-    present = [text for cell in cells if (text := cell.strip()) not in MISSING_NUMBER]
+    present = [cell for cell in map(str.strip, cells) if cell not in _MISSING]
     if not present:
         return None
+    with suppress(ValueError):
+        if all(map(math.isfinite, map(float, present))):
+            return "number"
     if all(cell.lower() in ("true", "false") for cell in present):
         return "flag"
     if 2 * sum(bool(DATE_LIKE.fullmatch(cell)) for cell in present) > len(present):
@@ -192,6 +205,7 @@ def _parse(original: pa.Array, decimal: str | None) -> np.ndarray:
 def _dates(text: pa.Array, notation: Notation) -> np.ndarray:
     for zone in (None, "UTC"):
         try:
+            text[:100].cast(pa.timestamp("us", zone))  # Arrow takes long to fail on many.
             return dates.to_seconds(text.cast(pa.timestamp("us", zone)))
         except pa.ArrowInvalid:
             continue

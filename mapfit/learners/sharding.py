@@ -15,7 +15,14 @@ from mapfit.data.columns import Columns
 from mapfit.data.dataset import Holdout
 from mapfit.data.rows import Piece, Schema
 from mapfit.data.shard import Shard, Side, group
-from mapfit.data.sources import TEXT_BYTES, ColumnarSource, Source, StagedPiece, TextSource
+from mapfit.data.sources import (
+    TEXT_BYTES,
+    ColumnarSource,
+    Source,
+    StagedPiece,
+    TextSource,
+    even_part,
+)
 from mapfit.engines import Session
 from mapfit.mappers import staging, survey
 from mapfit.reducers import add, concatenate
@@ -44,11 +51,11 @@ def make_shards(
             session.workers.check_reach(source.file.uri)
     total = sum(source.size for source in sources)
     wanted = count or default_count(total, session.workers.slots)
-    size = max(1, min(-(-total // wanted), PIECE_BYTES))
+    size = even_part(-(-total // wanted), PIECE_BYTES)
     sources = _inflate(
         session, sources, min(size, TEXT_BYTES) if count or len(sources) < wanted else TEXT_BYTES
     )
-    size = max(1, min(-(-sum(source.size for source in sources) // wanted), PIECE_BYTES))
+    size = even_part(-(-sum(source.size for source in sources) // wanted), PIECE_BYTES)
     cuts = [source.cut(size, finely=False) for source in sources]
     if sum(map(len, cuts)) < (count or min(wanted, session.workers.slots)):
         size = -(-total // (count or min(wanted, session.workers.slots)))

@@ -18,12 +18,17 @@ from mapfit.solvers.proximal import Proximal
 ROWS_PER_COEFFICIENT = 20
 """A shard with fewer rows than this would only add noise to a warm start."""
 LOCAL_STEPS = 8
+BLOCKS_ROWS = 1 << 14
+"""A Gram matrix for each class takes many small calls, which hold the GIL, for each tile."""
 
 
 def sums(queries: list[Query], shard: Shard) -> list[Sums] | None:
     # A tile's Gram matrices should not take longer to add up than to compute.
     squared = [query.coef.size for query in queries if query.curvature not in (None, "diagonal")]
-    return fold(add, (answer(queries, tile) for tile in shard.tiles(4 * max(squared, default=0))))
+    least = 4 * max(squared, default=0)
+    if any(query.curvature == "blocks" for query in queries):
+        least = max(least, BLOCKS_ROWS)
+    return fold(add, (answer(queries, tile) for tile in shard.tiles(least)))
 
 
 def factor(centre: np.ndarray, mean: float, shard: Shard) -> np.ndarray:
