@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn import linear_model, model_selection, naive_bayes, svm, tree
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.impute import SimpleImputer
@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import mapfit
 from mapfit.engines import Session
+from mapfit.solvers.svm.tabled import Tabled
 from tests import samples
 
 LOGISTIC = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10)
@@ -199,6 +200,36 @@ def test_each_prefix_is_fitted_once_a_fold_on_training_rows(last, tmp_path):
     assert (
         sorted((tmp_path / "ours").read_text().splitlines()[:-1]) == ["1 300"] * 4 + ["3 300"] * 4
     )
+
+
+def test_prefixes_of_another_librarys_pipeline_are_shared_on_a_data_set(engine, tmp_path):
+    (X, y), fold, weight = THREE, np.arange(400) % 2, 1.0 + np.arange(400) % 3
+    frame = pd.DataFrame(X).add_prefix("x").assign(label=y, fold=fold, weight=weight)
+    frame.to_csv(file := tmp_path / "data.csv", index=False)
+    pipeline = make_pipeline(Spy(tmp_path / "log"), LOGISTIC)
+    grid = {"spy__power": [1, 3], "logisticregression__C": [0.01, 1]}
+    options = {"cv": mapfit.Folds(given="fold"), "refit": False, "engine": engine}
+    ours = mapfit.GridSearchCV(pipeline, grid, **options)
+    ours.fit(mapfit.read(file, ignore="fold", weight="weight"))
+    assert sorted((tmp_path / "log").read_text().splitlines()) == ["1 200"] * 2 + ["3 200"] * 2
+    for parameters, score in zip(
+        ours.cv_results_["params"], ours.cv_results_["split0_test_score"], strict=True
+    ):
+        peer = clone(pipeline).set_params(**parameters)
+        peer.fit(X[1::2], y[1::2], logisticregression__sample_weight=weight[1::2])
+        assert score == pytest.approx(peer.score(X[::2], y[::2], weight[::2]))
+
+
+@pytest.mark.parametrize("kind", ["SVC", "SVR"])
+def test_machines_on_wide_rows_share_one_table_for_each_kernel(kind, monkeypatch):
+    X, y = samples.classes(300, 100, 3) if kind == "SVC" else samples.numbers(300, 100)
+    tables, real = [], Tabled.__init__
+    monkeypatch.setattr(Tabled, "__init__", lambda *given: tables.append(1) or real(*given))
+    grid = {"C": [0.5, 5], "gamma": [0.002, 0.01]}
+    ours = mapfit.GridSearchCV(getattr(mapfit, f"Cascade{kind}")(tol=1e-5), grid).fit(X, y)
+    theirs = model_selection.GridSearchCV(getattr(svm, kind)(tol=1e-5), grid).fit(X, y)
+    assert_same(ours, theirs, 1e-4)
+    assert len(tables) == 2
 
 
 def test_a_text_pipeline():

@@ -52,6 +52,8 @@ class Dataset:
     through: Encoding | None = None
     """Fitted steps that the rows pass through as they are read. A learner sees only their
     output."""
+    sources: tuple[Source, ...] = ()
+    """Its files, once `opened`."""
 
     def __post_init__(self) -> None:
         if self.scale not in (None, *SCALINGS):
@@ -85,7 +87,13 @@ class Dataset:
         return train, test
 
     def open(self) -> list[Source]:
-        return [self.memory] if self.memory else open_sources(self.locations, self.options)
+        if self.memory:
+            return [self.memory]
+        return list(self.sources) or open_sources(self.locations, self.options)
+
+    def opened(self) -> "Dataset":
+        """Fixed to the files as they are now, which spares each later job from inspecting them."""
+        return self if self.memory else replace(self, sources=tuple(self.open()))
 
 
 def read(

@@ -57,18 +57,18 @@ class _Ensemble(Chunked):
             else "hard"
         )
 
-    def _fit(self, job: Job) -> Fitted:
-        chunks, template, total = (
-            self._chunks(job),
-            clone(self._member()),
-            job.profile.totals.weight,
-        )
+    def _template(self) -> Any:
+        """The member, seeded wherever it was not."""
+        template = clone(self._member())
         unseeded = [
             name
             for name, value in template.get_params().items()
             if name.endswith("random_state") and value is None
         ]
-        template.set_params(**dict.fromkeys(unseeded, seed(self.random_state)))
+        return template.set_params(**dict.fromkeys(unseeded, seed(self.random_state)))
+
+    def _fit(self, job: Job) -> Fitted:
+        chunks, template, total = self._chunks(job), self._template(), job.profile.totals.weight
         if self._rule == "parameters":
             template = averaging.common_start(
                 template, lambda: job.sample(job.profile.rows // len(chunks)), job.is_weighted
@@ -124,7 +124,7 @@ def _copy(template: Any, _weight: float) -> Any:
 
 
 @estimator
-class _Alchemy(_Ensemble):
+class Alchemy(_Ensemble):
     """`estimator` is any scikit-learn-compatible estimator or pipeline, or a class's import path.
     It sees the encoded features. `devices` lists GPUs: each chunk is fitted while it alone sees
     one. See `Chunked` for the chunks."""
@@ -176,7 +176,7 @@ class _Alchemy(_Ensemble):
         return self._model.training["chunks"]
 
 
-class AlchemyClassifier(Probabilistic, Classifier, _Alchemy):
+class AlchemyClassifier(Probabilistic, Classifier, Alchemy):
     """`combine` is "soft" (the default if there are probabilities), "hard" or "parameters"."""
 
     _rules: ClassVar[dict[str, Rule]] = {"combine": one_of("auto", "soft", "hard", "parameters")}
@@ -190,7 +190,7 @@ class AlchemyClassifier(Probabilistic, Classifier, _Alchemy):
     predict_log_proba = available_if(_has_chances)(Probabilistic.predict_log_proba)
 
 
-class AlchemyRegressor(Regressor, _Alchemy):
+class AlchemyRegressor(Regressor, Alchemy):
     """`combine` is "average" (the default) or "parameters"."""
 
     _rules: ClassVar[dict[str, Rule]] = {"combine": one_of("auto", "average", "parameters")}

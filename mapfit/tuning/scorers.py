@@ -10,6 +10,7 @@ from mapfit.core.block import Block
 from mapfit.core.errors import InputError
 from mapfit.core.rounds import fold
 from mapfit.data.shard import Shard
+from mapfit.learners.base import Estimator
 from mapfit.learners.job import Job
 from mapfit.mappers import scoring
 from mapfit.metrics import ALL_METRICS, LOWER_IS_BETTER
@@ -26,8 +27,23 @@ SCORERS = {name if name not in LOWER_IS_BETTER else f"neg_{name}": name for name
     "neg_mean_absolute_error": "mae",
 }
 """The scorers that are sums, by scikit-learn's names and by mapfit's."""
+OWN_SCORE = {"classify": "accuracy", "regress": "r2", "unsupervised": "distortion"}
 BINS = 1 << 14
 """AUC is exact for this many test rows. Past it, the bins move it by about a millionth."""
+
+
+def as_sums(scorers: list[Any], last: Estimator, is_data_set: bool) -> list[str] | None:
+    """The metrics behind the scorers, if all are sums. A Tweedie model's own score is not."""
+    own = getattr(getattr(type(last), "score", None), "__qualname__", "")
+    known: dict[Any, str] = {**SCORERS}
+    if is_data_set or own in ("Classifier.score", "Regressor.score"):
+        known[None] = OWN_SCORE[last._task]
+    names = [known.get(scorer) if isinstance(scorer, str | None) else None for scorer in scorers]
+    return [name for name in names if name] if all(names) else None
+
+
+def of_rows(model: Model, rows: Block, metric: str, beta: float) -> float:
+    return _finished(model, _partials(model, rows, [metric]), [metric], beta)[0]
 
 
 def score(

@@ -3,16 +3,13 @@
 import logging
 import re
 import time
-import warnings
-from contextlib import ExitStack
 from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import joblib
 import numpy as np
-from scipy import stats
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
-from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, NotFittedError
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid, ParameterSampler, check_cv
 from sklearn.utils import get_tags
@@ -27,16 +24,23 @@ from mapfit.learners.alchemy import AlchemyClassifier, AlchemyRegressor
 from mapfit.learners.base import Estimator
 from mapfit.learners.parameters import estimator, seed
 from mapfit.mappers.members import last_step
-from mapfit.tuning import folds, serial
+from mapfit.tuning import folds, results, serial
 from mapfit.tuning.folds import Folds
-from mapfit.tuning.scorers import SCORERS
-from mapfit.tuning.sharded import Sharded, Unit
+from mapfit.tuning.scorers import SCORERS, as_sums
+from mapfit.tuning.sharded import Sharded
 from mapfit.tuning.together import attempt
-from mapfit.tuning.tree import DATA, DATA_OPTIONS, Candidate, Outcome, configured, stages_of
+from mapfit.tuning.tree import (
+    DATA,
+    DATA_OPTIONS,
+    Candidate,
+    Outcome,
+    Unit,
+    configured,
+    data_options,
+    stages_of,
+)
 
 log = logging.getLogger("mapfit")
-
-DEFAULT_METRIC = {"classify": "accuracy", "regress": "r2", "unsupervised": "distortion"}
 
 
 def _delegated(name: str) -> Any:
@@ -78,51 +82,31 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
         grid, scorers = self._grid(), self._scorers()
         if self.parallelism is not None and self.parallelism < 1:
             raise InputError(f"parallelism must be at least 1, not {self.parallelism}")
-        engine = (
-            self.engine
-            or getattr(last_step(self.estimator)[1], "engine", None)
-            or ("spark" if inputs.is_spark_frame(X) else None)
-        )
-        with session(engine) as live, ExitStack() as stack:
-            first = len(live.rounds)
-            if isinstance(self.cv, Folds) or inputs.is_spark_frame(X):
-                task: Task | None = (
-                    "classify"
-                    if is_classifier(self.estimator)
-                    else "regress"
-                    if y is not None
-                    else None
-                )
-                X, y, sample_weight = inputs.as_dataset(live, X, y, sample_weight, task), None, None
-            candidates, outcomes = self._candidates(grid, live, X)
-            units, identity = self._plan(
-                live,
-                stack,
-                candidates,
-                list(scorers.values()),
-                serial.Side(X, y, sample_weight),
-                groups,
+        engine = self.engine or getattr(last_step(self.estimator)[1], "engine", None)
+        with session(engine or ("spark" if inputs.is_spark_frame(X) else None)) as live:
+            first, rows = len(live.rounds), self._rows(live, serial.Side(X, y, sample_weight))
+            candidates, outcomes = self._candidates(grid, rows.X)
+            units, splits = self._plan(live, candidates, list(scorers.values()), rows, groups)
+            scoring = re.sub(r" at 0x\w+", "", repr((scorers, self.beta)))
+            identity = joblib.hash(
+                ([(one.keys, one.options) for one in candidates], scoring, splits)
             )
-            outcomes += _run(
-                live,
-                units,
-                joblib.hash(
-                    (
-                        [one.keys for one in candidates],
-                        [one.options for one in candidates],
-                        re.sub(r" at 0x\w+", "", repr((scorers, self.beta))),
-                        identity,
-                    )
-                ),
-                X,
-                y,
-                sample_weight,
-            )
+            outcomes += _run(live, units, identity, rows)
             self.n_rounds_ = len(live.rounds) - first
-            self._rank(grid, list(scorers), outcomes)
+            self._choose(grid, list(scorers), outcomes)
             if self.refit:
-                self._refit(live, X, y, sample_weight)
+                self._refit(live, rows)
         return self
+
+    def _rows(self, live: Session, given: serial.Side) -> serial.Side:
+        """As a data set, if they must be one. Its files are opened once, for all its jobs."""
+        if isinstance(self.cv, Folds) or inputs.is_spark_frame(given.X):
+            other: Task | None = None if given.y is None else "regress"
+            task = "classify" if is_classifier(self.estimator) else other
+            given = serial.Side(
+                inputs.as_dataset(live, given.X, given.y, given.weight, task), None, None
+            )
+        return replace(given, X=given.X.opened()) if isinstance(given.X, Dataset) else given
 
     def _scorers(self) -> dict[str, Any]:
         if isinstance(self.scoring, list | tuple | set | dict):
@@ -146,25 +130,20 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
         return one
 
     def _candidates(
-        self, grid: list[dict[str, Any]], live: Session, X: Any
+        self, grid: list[dict[str, Any]], X: Any
     ) -> tuple[list[Candidate], list[Outcome]]:
         """Those that can be tried, and the failures of the others."""
-        allowed, candidates, failures = (
-            {DATA + name for name in DATA_OPTIONS if isinstance(X, Dataset)},
-            [],
-            [],
-        )
+        allowed = {DATA + name for name in DATA_OPTIONS if isinstance(X, Dataset)}
+        candidates, failures = [], []
         for number, parameters in enumerate(grid):
-            options = {name: value for name, value in parameters.items() if name.startswith(DATA)}
-            if unknown := options.keys() - allowed:
+            options = data_options(parameters)
+            if unknown := {DATA + name for name in options} - allowed:
                 raise InputError(
                     f"{min(unknown)} cannot be searched: with a data set,"
                     f" {', '.join(DATA + name for name in DATA_OPTIONS)} can"
                 )
             stages = stages_of(self._configured(parameters, X))
-            candidate = Candidate.of(
-                number, stages, {name.removeprefix(DATA): value for name, value in options.items()}
-            )
+            candidate = Candidate.of(number, stages, options)
             errors = [
                 error
                 for stage in stages
@@ -181,23 +160,17 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
     def _plan(
         self,
         live: Session,
-        stack: ExitStack,
         candidates: list[Candidate],
         scorers: list[Any],
         rows: serial.Side,
         groups: Any,
     ) -> tuple[list[Unit], Any]:
         """The work to do, and what identifies its rows and splits."""
-        last, stages = (
-            candidates[0].stages[-1],
-            [stage for one in candidates for stage in one.stages],
-        )
-        is_data_set = isinstance(rows.X, Dataset)
-        metrics = (
-            _as_sums(scorers, last, is_data_set)
-            if all(isinstance(stage, Estimator) for stage in stages)
-            else None
-        )
+        last, is_data_set = candidates[0].stages[-1], isinstance(rows.X, Dataset)
+        stages = [stage for one in candidates for stage in one.stages]
+        is_ours = all(isinstance(stage, Estimator) for stage in stages)
+        metrics = as_sums(scorers, last, is_data_set) if is_ours else None
+        cap = self.parallelism or (self.n_jobs if self.n_jobs and self.n_jobs > 0 else None)
         if is_data_set:
             if not metrics or groups is not None or not isinstance(self.cv, Folds | int | None):
                 raise InputError(
@@ -206,104 +179,48 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
                 )
             data = rows.X
         else:
-            pairs = list(
-                check_cv(self.cv, rows.y, classifier=is_classifier(self.estimator)).split(
-                    rows.X, rows.y, groups
-                )
-            )
-            self.n_splits_, drawn = (
-                len(pairs),
-                folds.of_indices(live, pairs, np.shape(rows.X)[0]) if metrics else None,
-            )
+            splitter = check_cv(self.cv, rows.y, classifier=is_classifier(self.estimator))
+            pairs = list(splitter.split(rows.X, rows.y, groups))
+            drawn = folds.of_indices(live, pairs, np.shape(rows.X)[0]) if metrics else None
             if not (metrics and drawn):
-                problem = serial.Problem(
-                    rows, pairs, [check_scoring(last, scorer) for scorer in scorers]
-                )
-                cap = self.parallelism or (self.n_jobs if self.n_jobs and self.n_jobs > 0 else None)
+                self.n_splits_ = len(pairs)
+                problem = serial.Arrays(rows, pairs, [check_scoring(last, one) for one in scorers])
                 return serial.units(live, problem, candidates, cap), pairs
-            data = inputs.as_dataset(
-                live, getattr(last, "_table", lambda X: X)(rows.X), rows.y, rows.weight, last._task
-            )
+            table = getattr(last, "_table", lambda X: X)(rows.X)
+            data = inputs.as_dataset(live, table, rows.y, rows.weight, last._task)
         for stage in stages:
             stage.set_params(engine=live)
-        job = stack.enter_context(last._job(data, None, None))
-        if is_data_set:
-            drawn = (self.cv if isinstance(self.cv, Folds) else Folds(self.cv or 5)).draw(job, data)
+        with last._job(data, None, None) as job:  # It lasts as long as the session.
+            if is_data_set:
+                asked = self.cv if isinstance(self.cv, Folds) else Folds(self.cv or 5)
+                drawn = asked.draw(job, data)
         assert drawn is not None
         self.n_splits_ = len(drawn[1])
-        return Sharded(job, data, *drawn, metrics, self.beta).units(candidates), (
-            job.identity,
-            drawn[0].identity,
-        )
+        units = Sharded(job, data, *drawn, metrics, self.beta, cap).units(candidates)
+        return units, (job.identity, drawn[0].identity)
 
-    def _rank(self, grid: list[dict[str, Any]], names: list[str], outcomes: list[Outcome]) -> None:
-        table = np.full((len(names) + 2, len(grid), self.n_splits_), np.nan)
-        errors: list[str | None] = [None] * len(grid)
-        for one in outcomes:
-            table[:, one.candidate, one.split] = [
-                one.fit_seconds,
-                one.score_seconds,
-                *(one.scores or [np.nan] * len(names)),
-            ]
-            errors[one.candidate] = errors[one.candidate] or one.error
-        results: dict[str, Any] = {"params": grid, "error": errors}
-        for name in sorted({name for parameters in grid for name in parameters}):
-            column = results[f"param_{name}"] = np.ma.MaskedArray(np.empty(len(grid), object), True)
-            for number in (number for number, parameters in enumerate(grid) if name in parameters):
-                column[number] = grid[number][name]
-        for name, values in zip(
-            ("fit_time", "score_time", *(f"test_{name}" for name in names)), table, strict=True
-        ):
-            results |= {f"mean_{name}": values.mean(axis=1), f"std_{name}": values.std(axis=1)}
-            if name.startswith("test_"):
-                results |= {
-                    f"split{split}_{name}": values[:, split] for split in range(self.n_splits_)
-                }
-                results[f"rank_{name}"] = stats.rankdata(
-                    np.nan_to_num(-values.mean(axis=1), nan=np.inf), "min"
-                ).astype(np.int32)
-        self.cv_results_, chosen = results, self.refit if self.refit in names else names[0]
-        means = results[f"mean_test_{chosen}"]
-        for number in np.flatnonzero(np.isnan(means)).tolist():
-            errors[number] = errors[number] or "its score is not defined on some fold"
-        if np.isnan(means).all():
-            raise InputError(f"every candidate failed: {errors[0]}")
-        if failed := list(filter(None, errors)):
-            warnings.warn(
-                f"{len(failed)} of {len(grid)} candidates failed, and rank last: {failed[0]}",
-                FitFailedWarning,
-                stacklevel=3,
-            )
-        if short := sum(not one.converged for one in outcomes):
-            warnings.warn(
-                f"{short} of the search's fits did not converge", ConvergenceWarning, stacklevel=3
-            )
-        self.best_index_ = int(self.refit(results) if callable(self.refit) else np.nanargmax(means))
+    def _choose(
+        self, grid: list[dict[str, Any]], names: list[str], outcomes: list[Outcome]
+    ) -> None:
+        self.cv_results_ = table = results.tabulate(grid, names, self.n_splits_, outcomes)
+        chosen = self.refit if self.refit in names else names[0]
+        results.report_failures(table, chosen, outcomes)
+        means = table[f"mean_test_{chosen}"]
+        self.best_index_ = int(self.refit(table) if callable(self.refit) else np.nanargmax(means))
         self.best_params_, self.best_score_ = grid[self.best_index_], float(means[self.best_index_])
 
-    def _refit(self, live: Session, X: Any, y: Any, sample_weight: Any) -> None:
-        began, best = time.perf_counter(), self._configured(self.best_params_, X)
-        if isinstance(X, Dataset):
-            X = replace(
-                X,
-                **{
-                    name.removeprefix(DATA): value
-                    for name, value in self.best_params_.items()
-                    if name.startswith(DATA)
-                },
-            )
+    def _refit(self, live: Session, rows: serial.Side) -> None:
+        began, best = time.perf_counter(), self._configured(self.best_params_, rows.X)
+        X = (
+            replace(rows.X, **data_options(self.best_params_))
+            if isinstance(rows.X, Dataset)
+            else rows.X
+        )
         own = [(stage, stage.engine) for stage in stages_of(best) if isinstance(stage, Estimator)]
         for stage, _ in own:
             stage.engine = live
-        best.fit(
-            X,
-            y,
-            **(
-                {}
-                if sample_weight is None
-                else {f"{last_step(best)[0]}sample_weight": sample_weight}
-            ),
-        )
+        prefix = last_step(best)[0]
+        best.fit(X, rows.y, **{prefix + name: value for name, value in rows.weights.items()})
         for stage, engine in own:
             stage.engine = engine or self.engine
         self.best_estimator_, self.refit_time_ = best, time.perf_counter() - began
@@ -363,30 +280,12 @@ class RandomizedSearchCV(_Search):
         )
 
 
-def _as_sums(scorers: list[Any], last: Estimator, is_data_set: bool) -> list[str] | None:
-    """The metrics behind the scorers, if all are sums. A Tweedie model's own score is not."""
-    is_usual = (
-        is_data_set or type(last).score.__qualname__ in ("Classifier.score", "Regressor.score")
-        if hasattr(last, "score")
-        else is_data_set
-    )
-    names = [
-        DEFAULT_METRIC[last._task]
-        if scorer is None and is_usual
-        else SCORERS.get(scorer)
-        if isinstance(scorer, str)
-        else None
-        for scorer in scorers
-    ]
-    return [name for name in names if name] if all(names) else None
-
-
-def _run(live: Session, units: list[Unit], identity: str, *arrays: Any) -> list[Outcome]:
+def _run(live: Session, units: list[Unit], identity: str, rows: serial.Side) -> list[Outcome]:
     """The outcomes of all units, going on from where an earlier run of the same search stopped."""
     saved = checkpoint.Checkpoint(
         live,
         identity.encode(),
-        lambda: joblib.hash([getattr(part, "memory", part) for part in arrays]),
+        lambda: joblib.hash([getattr(part, "memory", part) for part in vars(rows).values()]),
     )
     done: list[list[Outcome]] = saved.load() or []
     if done:

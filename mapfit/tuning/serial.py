@@ -1,12 +1,11 @@
-"""Searching among any estimators, on data in memory. A task is one split of one branch of the
-tree."""
+"""Searching among any estimators. A task is one split of one branch of the tree."""
 
 import functools
 import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.base import clone
@@ -20,8 +19,7 @@ from mapfit.learners.base import Estimator
 from mapfit.mappers import members
 from mapfit.reducers import concatenate
 from mapfit.tuning import together
-from mapfit.tuning.sharded import Unit
-from mapfit.tuning.tree import Candidate, Outcome, branches
+from mapfit.tuning.tree import Candidate, Outcome, Unit, branches
 
 COPIES = 6
 """A task is assumed to need this many times the memory of the data."""
@@ -48,11 +46,32 @@ class Side:
         return {} if self.weight is None else {"sample_weight": self.weight}
 
 
+class Problem(Protocol):
+    @property
+    def splits(self) -> Sequence[Any]: ...
+
+    @property
+    def size(self) -> int:
+        """The bytes of rows that it does not hold itself."""
+
+    def sides(self, split: int) -> list[Side]:
+        """The training rows, and the test rows."""
+
+    def scorers(self, split: int) -> Sequence[Callable[..., float]]: ...
+
+
 @dataclass(frozen=True)
-class Problem:
+class Arrays:
     rows: Side
     splits: list[tuple[Any, Any]]
-    scorers: Sequence[Callable[..., float]]
+    scoring: Sequence[Callable[..., float]]
+    size = 0
+
+    def sides(self, split: int) -> list[Side]:
+        return [self.rows[side] for side in self.splits[split]]
+
+    def scorers(self, split: int) -> Sequence[Callable[..., float]]:
+        return self.scoring
 
 
 def units(
@@ -65,7 +84,7 @@ def units(
     workers, content = session.workers, remote.dumps(problem)
     at_once = min(
         parallelism or workers.slots,
-        max(1, machine_memory() // (COPIES * len(content)))
+        max(1, machine_memory() // (COPIES * (len(content) + problem.size)))
         if workers.in_process and not parallelism
         else len(tasks),
     )
@@ -103,8 +122,8 @@ def _run(source: Problem | str, tasks: list[tuple[int, list[Candidate]]]) -> lis
     problem = _fetched(source) if isinstance(source, str) else source
     outcomes: list[Outcome] = []
     for split, candidates in tasks:
-        train, test = (problem.rows[side] for side in problem.splits[split])
-        outcomes += _Walk(split, problem.scorers).below(candidates, 0, train, test, 0.0)
+        train, test = problem.sides(split)
+        outcomes += _Walk(split, problem.scorers(split)).below(candidates, 0, train, test, 0.0)
     return outcomes
 
 

@@ -1,19 +1,17 @@
 """Searching among mapfit's own estimators and steps, on rows that stay in their shards."""
 
+import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from mapfit.data.cells import Cells
 from mapfit.data.dataset import Dataset
 from mapfit.learners.job import Job
-from mapfit.tuning import scorers, together
+from mapfit.tuning import gathered, scorers, serial, together
 from mapfit.tuning.folds import Split
-from mapfit.tuning.tree import Candidate, Outcome, branches
-
-Unit = Callable[[], list[Outcome]]
-"""Work that is done, or resumed, as a whole."""
+from mapfit.tuning.tree import Candidate, Outcome, Unit, branches
 
 
 @dataclass(frozen=True)
@@ -25,6 +23,7 @@ class Sharded:
     splits: list[Split]
     metrics: Sequence[str]
     beta: float
+    parallelism: int | None
 
     def units(self, candidates: list[Candidate]) -> list[Unit]:
         shared, groups = [], dict[str, list[Candidate]]()
@@ -39,11 +38,27 @@ class Sharded:
                 groups.setdefault(repr(one.options), []).append(one)
         units: list[Unit] = [lambda: self._all_folds(shared)] * bool(shared)
         for group in groups.values():
-            units += [
-                lambda group=group, number=number: self._one_fold(group, number)
-                for number in range(len(self.splits))
-            ]
+            foreign = [one for one in group if gathered.suits(self.job, one)]
+            if foreign and isinstance(found := together.attempt(self._gathered, foreign), list):
+                units, group = units + found, [one for one in group if one not in foreign]
+            numbers = range(len(self.splits) if group else 0)
+            units += [functools.partial(self._one_fold, group, number) for number in numbers]
         return units
+
+    def _training_rows(self, candidate: Candidate, split: int) -> Dataset:
+        cells = replace(self.cells, kept=self.splits[split].train)
+        return replace(self.data, cells=cells, **candidate.options)
+
+    def _gathered(self, candidates: list[Candidate]) -> list[Unit]:
+        ensembles, sides = [one.stages[0] for one in candidates], []
+        for number, split in enumerate(self.splits):
+            with ensembles[0]._job(self._training_rows(candidates[0], number), None, None) as job:
+                sides.append((job.shards, job.within(replace(self.cells, kept=split.test)).shards))
+        problem = gathered.Gathered(
+            sides, ensembles, self.metrics, self.beta, job.is_weighted, self.job.profile.size
+        )
+        members = list(map(gathered.opened, candidates))
+        return serial.units(self.job.session, problem, members, self.parallelism)
 
     def _all_folds(self, candidates: list[Candidate]) -> list[Outcome]:
         job = self.job.within(self.cells)
@@ -60,8 +75,7 @@ class Sharded:
         )
 
     def _one_fold(self, candidates: list[Candidate], number: int) -> list[Outcome]:
-        rows = replace(self.data, cells=replace(self.cells, kept=self.splits[number].train))
-        data = together.attempt(lambda: replace(rows, **candidates[0].options))
+        data = together.attempt(self._training_rows, candidates[0], number)
         return list(self._below(candidates, 0, data, number, 0.0))
 
     def _below(

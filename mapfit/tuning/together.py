@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from mapfit.core.block import join
 from mapfit.core.errors import InputError
 from mapfit.core.rounds import Round, together
 from mapfit.data.shard import Shard
@@ -20,11 +19,10 @@ from mapfit.learners.linear import LinearRegression
 from mapfit.learners.profile import Totals
 from mapfit.learners.svm import GATHER_BYTES, Machine
 from mapfit.mappers.glm import cell_factors
-from mapfit.models.predictors import SupportVectors
-from mapfit.reducers import add, concatenate
+from mapfit.reducers import add
 from mapfit.solvers.glm.fit import Fit
-from mapfit.solvers.svm.kernels import Space
 from mapfit.solvers.svm.trainer import Trainer
+from mapfit.tuning import machines
 
 Sides = Sequence[Sequence[int] | None]
 """The cells that each split trains on. None stands for all the job's rows."""
@@ -230,52 +228,17 @@ def _drive(job: Job, entries: list[Any]) -> None:
 
 
 def _machines(job: Job, estimators: list[Machine], sides: Sides) -> Grid:
-    """A task takes one kernel and one split. It lays out the rows once, and goes up the values of
-    C."""
     grid: Grid = [[InputError()] * len(sides) for _ in estimators]
-    paths: dict[Any, list[tuple[int, Trainer]]] = {}
+    paths: dict[Any, dict[int, Trainer]] = {}
     for split, totals in enumerate(_totals(job, sides)):
         for number in sorted(range(len(estimators)), key=lambda number: estimators[number].C):
             grid[number][split] = trainer = attempt(estimators[number]._trainer, job, totals)
             if not isinstance(trainer, Exception):
-                paths.setdefault((split, trainer.kernel), []).append((number, trainer))
-    tasks = [(sides[split], [trainer for _, trainer in path]) for (split, _), path in paths.items()]
-    rounds = Round(functools.partial(_along_c, job.shards), concatenate)
-    results = iter(
-        job.session.run(rounds, tasks, f"{len(tasks)} paths of machines") or () if tasks else ()
+                paths.setdefault((split, trainer.kernel), {})[number] = trainer
+    found = machines.along(
+        job, [(sides[split], [*path.values()]) for (split, _), path in paths.items()]
     )
-    for (split, _), path in paths.items():
-        for number, _trainer in path:
-            grid[number][split] = next(results)
+    for ((split, _), path), results in zip(paths.items(), found, strict=True):
+        for number, result in zip(path, results, strict=True):
+            grid[number][split] = result
     return grid
-
-
-def _along_c(shards: list[Shard], task: tuple[Any, list[Trainer]]) -> list[Fitted | Exception]:
-    (side, trainers), start = task, None
-    results: list[Fitted | Exception] = []
-    rows = join(
-        [block for shard in shards for block in shard if side is None or block.cell in side]
-    )
-    is_classes = rows.y.dtype.kind == "i"
-    rows = rows[np.lexsort((rows.position, rows.y * is_classes))]
-    space, last = Space(trainers[0].kernel, rows.X), 1.0
-    for trainer in trainers:
-        machines = trainer.train(
-            space, rows, None if start is None else start * trainer.C.max() / last
-        )
-        if not np.isfinite(machines.objective).all():
-            results.append(InputError("the kernel's values overflow"))
-            continue
-        start, last, support = machines.beta, trainer.C.max(), rows[machines.is_support]
-        labels = support.y if is_classes else None
-        predictor = SupportVectors(
-            trainer.kernel,
-            support.X.astype(float),
-            labels,
-            start[machines.is_support],
-            machines.bias,
-            support.position,
-        )
-        trouble = None if machines.gap <= trainer.tol else f"the KKT gap is {machines.gap:.3g}"
-        results.append(Fitted(predictor, float(machines.objective.sum()), trouble))
-    return results

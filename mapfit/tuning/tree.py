@@ -1,7 +1,7 @@
 """Candidates as a tree of pipeline steps, and what becomes of each."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,10 @@ class Outcome:
         )
 
 
+Unit = Callable[[], list[Outcome]]
+"""Work that is done, or resumed, as a whole."""
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     number: int
@@ -57,6 +61,10 @@ class Candidate:
 def configured(estimator: Any, parameters: dict[str, Any]) -> Any:
     own = {name: value for name, value in parameters.items() if not name.startswith(DATA)}
     return clone(estimator).set_params(**clone(own, safe=False))
+
+
+def data_options(parameters: dict[str, Any]) -> dict[str, Any]:
+    return {name[len(DATA) :]: value for name, value in parameters.items() if name.startswith(DATA)}
 
 
 def stages_of(estimator: Any) -> list[Any]:

@@ -77,16 +77,19 @@ class Space:
 
     def block(self, rows: np.ndarray, exact: bool, room: np.ndarray) -> np.ndarray:
         """K(rows, rows) in the bytes of `room`, its rows padded to a whole number of panels."""
-        points = self.exact if exact else self.rough
-        # The extra cache line keeps a panel's stores from all falling into one cache set.
-        width = -(-len(rows) // PANEL) * PANEL + 16
-        out = room.view(points.values.dtype)[: len(rows) * width].reshape(-1, width)
-        out[:, len(rows) :] = 0
+        points, out = self.exact if exact else self.rough, self._blank(len(rows), exact, room)
         formula = self.kernel.formula
         spread(
             lambda part: panels.fill_block(formula, points, rows, part.start, part.stop, out),
             _parts(len(rows), len(rows)),
         )
+        return out
+
+    def _blank(self, rows: int, exact: bool, room: np.ndarray) -> np.ndarray:
+        # The extra cache line keeps a panel's stores from all falling into one cache set.
+        width = -(-rows // PANEL) * PANEL + 16
+        out = room.view(np.float64 if exact else np.float32)[: rows * width].reshape(-1, width)
+        out[:, rows:] = 0
         return out
 
     def times(
