@@ -8,7 +8,7 @@ EXPERIMENT := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE DATA=$(DATA) $(BIN)/p
 WEB := mapfit/service/web/index.html
 
 .PHONY: help demo web wheel test lint check cluster-up cluster-down data bench answers harp alchemy \
-	mobile clean
+	scale mobile clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -43,7 +43,10 @@ cluster-up: $(VENV)/.core ## Start HDFS on loopback
 cluster-down: $(VENV)/.core ## Stop HDFS, and remove its data
 	$(BIN)/python -m cluster.hadoop down
 
-bench: $(VENV)/.bench $(WEB) ## Time mapfit beside its peers; ONLY=svm runs a part
+data: $(VENV)/.core ## Download the experiments' public data into DATA
+	$(BIN)/python -m data_prep.download $(DATA)
+
+bench: $(VENV)/.bench ## Time mapfit beside its peers; ONLY=svm runs a part
 	$(EXPERIMENT) experiments.bench $(ONLY)
 
 answers: $(VENV)/.dev ## Compare answers on public data with certified values and peers
@@ -54,6 +57,9 @@ harp: $(VENV)/.dev ## Run Harp's iterative SVM beside the cascade, on HDFS
 
 alchemy: $(VENV)/.dev ## Tabulate and plot Software Alchemy's time and error by chunks
 	$(EXPERIMENT) experiments.alchemy
+
+scale: $(VENV)/.dev ## Check the formulas for rounds, bytes and memory on 1,000 shards
+	$(EXPERIMENT) experiments.scale
 
 mobile: $(VENV)/.dev $(WEB) ## Train in a browser: sub-models, ensembles, rounds and epoch times
 	$(EXPERIMENT) experiments.mobile

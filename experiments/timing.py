@@ -73,7 +73,7 @@ def race(work: str, ours: Side, *peers: Side) -> None:
 
 
 @functools.cache
-def spark() -> Any:
+def spark(master: str = "local[*]") -> Any:
     """One warm session on all cores, for both sides."""
     from pyspark.sql import SparkSession
 
@@ -84,6 +84,6 @@ def spark() -> Any:
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": os.cpu_count(),
     }
-    session = SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
+    session = SparkSession.builder.master(master).config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("ERROR")
     return session

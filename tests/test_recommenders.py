@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from scipy import optimize
 
 import mapfit
+from mapfit.core import files
 from mapfit.solvers.als import solve_rows
 
 MODELS = [mapfit.MixedEffects, mapfit.ALS, mapfit.NearestUsers]
@@ -146,3 +147,12 @@ def test_recommending_and_coverage_on_the_command_line(cli):
         "train", "ridge", "ratings.csv", "--label", "rating", "--features", "age", "--model", "line"
     )
     assert "not a recommender" in cli("recommend", "line", "ratings.csv").refusal
+
+
+def test_many_shards_do_not_multiply_the_files_that_factors_need(monkeypatch):
+    random, written, write = np.random.default_rng(0), [], files.write
+    X, y = random.integers(30, size=(2_000, 2)), random.normal(size=2_000)
+    monkeypatch.setattr(files, "write", lambda *given: written.append(1) or write(*given))
+    many = mapfit.ALS(2, n_shards=200, engine=mapfit.LocalEngine(n_jobs=2)).fit(X, y)
+    assert len(written) == 2 * 2 * 2
+    np.testing.assert_allclose(many.predict(X), mapfit.ALS(2).fit(X, y).predict(X), atol=1e-8)

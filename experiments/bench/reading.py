@@ -14,6 +14,7 @@ import mapfit
 from experiments import inputs
 from experiments.timing import Side, race
 from experiments.timing import race_header as header
+from mapfit.data import dialect
 from mapfit.data.columns import Columns
 from mapfit.learners import sharding
 
@@ -22,6 +23,7 @@ __all__ = ["ALL", "header"]
 
 def count_rows(path: object, **options: Any) -> int:
     """All that a job does before its survey: open, cut, parse and keep."""
+    dialect._sniff.cache_clear()
     with mapfit.session() as live:
         columns = Columns(mapfit.read(path, **options))
         shards = sharding.make_shards(live, columns, columns.for_training("regress"), None)
@@ -56,7 +58,9 @@ def tables() -> None:
         )
         pyarrow.csv.write_csv(pq.read_table(generated), numbers := Path(folder, "numbers.csv"))
         compare("CSV, 1M x 30", numbers, "PyArrow", pyarrow.csv.read_csv)
-        compare("Parquet, 1M x 30", generated, "PyArrow", pq.read_table)
+        compare("Parquet, 1M x 30 in one row group", generated, "PyArrow", pq.read_table)
+        parts = Path(inputs.write_parquet(Path(folder, "parts"), *inputs.correlated(1_000_000, 30)))
+        compare("Parquet, 1M x 30 in eight files", parts, "PyArrow", pq.read_table)
         for name, file, label in (
             ("flights", "flights", "arr_delay"),
             ("cover type", "covtype-sample-scaled", "Cover_Type"),

@@ -186,6 +186,8 @@ def _sniff(text: str, options: FileOptions) -> Dialect:
         duckdb.connect(config={"threads": 1}) as database,
     ):
         lines = [line for line in text.splitlines() if line.strip()]
+        if '"' not in text and "'" not in text:
+            del lines[200:]  # Only quotes can be rare enough to need them all.
         sample.write("\n".join([*lines, ""]).encode())
         sample.flush()
         for leniency in ("", ", ignore_errors = true", ", null_padding = true"):

@@ -83,7 +83,8 @@ def to_rows(
             name, lambda column: check(values.numbers(column, notation, name in schema.dates))
         )
 
-    matrix: Matrix = np.empty((count, len(schema.numbers)), order="F")
+    room = pa.allocate_buffer(8 * count * len(schema.numbers))  # It reuses the decoder's pages.
+    matrix: Matrix = np.frombuffer(room).reshape(len(schema.numbers), count).T
     for place, name in enumerate(schema.numbers):
         column = columns[name]
         is_whole = pa.types.is_integer(column.type) and not column.null_count

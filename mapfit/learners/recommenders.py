@@ -34,6 +34,7 @@ from mapfit.reducers import concatenate
 from mapfit.solvers import mixed
 
 MOST_LEVELS = 12_000
+BUCKET_ROWS = 1 << 23
 
 
 @estimator
@@ -239,14 +240,16 @@ class ALS(Recommender):
     nonnegative: bool = False
 
     def _fit(self, job: Job) -> Fitted:
-        ids, first, buckets, folder = (
-            Ids.of(job.encoding),
-            seed(self.random_state),
-            len(job.shards),
-            job.session.folder(),
-        )
+        ids, first, folder = Ids.of(job.encoding), seed(self.random_state), job.session.folder()
+        # Every task writes to every bucket, so both are as few as the slots and the memory allow.
+        needed = max(job.session.workers.slots, -(-job.profile.rows // BUCKET_ROWS))
+        buckets = min(needed, len(job.shards))
         scatter = functools.partial(ratings.scatter, ids, self.n_chunks, first, buckets, folder)
-        shards = job.run(scatter, concatenate, "sorting by user and by item")
+        groups = [job.shards[start::buckets] for start in range(buckets)]
+        shards = (
+            job.session.run(Round(scatter, concatenate), groups, "sorting by user and by item")
+            or []
+        )
         rank = self.rank + (not self.nonnegative)
         start = np.random.default_rng(first).standard_normal((ids.items, rank)) / np.sqrt(rank)
         start = np.abs(start) if self.nonnegative else start * (np.arange(rank) < self.rank)

@@ -46,9 +46,11 @@ def triples(ids: Ids, chunks: int, seed: int, shard: Shard) -> list[list[list[np
     ]
 
 
-def scatter(ids: Ids, chunks: int, seed: int, buckets: int, folder: str, shard: Shard) -> list[int]:
-    """Write the ratings twice: in buckets by user, and by item. Returns the shard's number."""
-    if not (blocks := triples(ids, chunks, seed, shard)):
+def scatter(
+    ids: Ids, chunks: int, seed: int, buckets: int, folder: str, shards: list[Shard]
+) -> list[int]:
+    """Write the ratings twice: in buckets by user, and by item. Returns their files' suffix."""
+    if not (blocks := [one for shard in shards for one in triples(ids, chunks, seed, shard)]):
         return []
     for chunk, parts in enumerate(zip(*blocks, strict=True)):
         users, items, *values = map(np.concatenate, zip(*parts, strict=True))
@@ -57,8 +59,8 @@ def scatter(ids: Ids, chunks: int, seed: int, buckets: int, folder: str, shard: 
             for bucket in range(buckets):
                 chosen = np.flatnonzero(owners == bucket)
                 content = plain.dumps([column[chosen] for column in (places, other, *values)])
-                files.write(f"{folder}/{chunk}-{side}-{bucket}-{shard.index}", content)
-    return [shard.index]
+                files.write(f"{folder}/{chunk}-{side}-{bucket}-{shards[0].index}", content)
+    return [shards[0].index]
 
 
 @dataclass(frozen=True)
