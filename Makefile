@@ -8,7 +8,7 @@ EXPERIMENT := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE DATA=$(DATA) $(BIN)/p
 WEB := mapfit/service/web/index.html
 
 .PHONY: help demo web wheel test lint check cluster-up cluster-down data bench answers harp alchemy \
-	scale mobile clean
+	scale chart mobile clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -60,6 +60,9 @@ alchemy: $(VENV)/.dev ## Tabulate and plot Software Alchemy's time and error by 
 
 scale: $(VENV)/.dev ## Check the formulas for rounds, bytes and memory on 1,000 shards
 	$(EXPERIMENT) experiments.scale
+
+chart: $(VENV)/.core ## Draw the README's ratios as docs/speed.svg
+	$(BIN)/python -m experiments.chart
 
 mobile: $(VENV)/.dev $(WEB) ## Train in a browser: sub-models, ensembles, rounds and epoch times
 	$(EXPERIMENT) experiments.mobile

@@ -20,9 +20,7 @@ import mapfit
 def path(name: str) -> Path:
     file = Path(os.environ.get("DATA") or "data", name)
     if not file.exists():
-        raise SystemExit(
-            f"{file} is missing: name the data folder with DATA=..., see docs/benchmarks.md"
-        )
+        raise SystemExit(f"{file} is missing: run make data, or name the data folder with DATA=...")
     return file
 
 
@@ -74,7 +72,7 @@ def write_parquet(
 
 def one_hot_flights() -> tuple[Any, np.ndarray]:
     """Five categories of each flight, and its delay in minutes."""
-    options = pyarrow.csv.ConvertOptions(null_values=["NA"])
+    options = pyarrow.csv.ConvertOptions(null_values=["NA", ""])
     flights = pyarrow.csv.read_csv(
         path("tabular/flights.csv.gz"), convert_options=options
     ).to_pandas()

@@ -185,4 +185,4 @@ def machines() -> None:
     )
 
 
-ALL = [local, words, machines, on_spark, drop_in]
+ALL = [local, words, machines, drop_in, on_spark, on_spark_large]

@@ -13,7 +13,7 @@ from mapfit.core.threads import budget
 from mapfit.data.files import File
 from mapfit.data.rows import Rows, Schema
 from mapfit.data.table import Names, partition_columns, to_rows
-from mapfit.data.values import Notation
+from mapfit.data.values import Notation, is_text
 
 CHUNK_BYTES = 1 << 24
 SHUFFLED = b"mapfit.shuffled"
@@ -23,15 +23,22 @@ MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow"}
 
 @contextmanager
 def _opened(file: File, kind: str, coded: Sequence[str] = ()) -> Iterator[Any]:
+    """The `coded` columns keep the dictionaries that Parquet stores them with."""
     with file.open(native=True) as stream:
         try:
             if kind == "arrow":
                 yield pa.ipc.open_file(stream)
             else:
                 # Without a buffer, Arrow would read each column of a row group whole.
-                yield pq.ParquetFile(
-                    stream, buffer_size=1 << 16, pre_buffer=False, read_dictionary=coded
-                )
+                options = {"buffer_size": 1 << 16, "pre_buffer": False}
+                reader = pq.ParquetFile(stream, **options)
+                if words := [
+                    f.name for f in reader.schema_arrow if f.name in coded and is_text(f.type)
+                ]:
+                    reader = pq.ParquetFile(
+                        stream, metadata=reader.metadata, read_dictionary=words, **options
+                    )
+                yield reader
         except (pa.ArrowInvalid, OSError) as error:
             if getattr(error, "errno", None):
                 raise

@@ -25,8 +25,6 @@ AIM = 0.7
 """Descent aims this far below `tol`, to leave room for rounding error."""
 ROUGH_GAP = 1e-4
 """Below this gap, float32 may step back and forth for ever."""
-ROUGH_ERROR = 1e-2
-"""Float32 steers only if it moves no row's pull on a slope by more than this."""
 BLOCK_PROGRESS = 0.1
 """A block is solved until its gap is this share of the whole problem's."""
 
@@ -95,11 +93,10 @@ def solve(problem: Problem, start: np.ndarray, tol: float, max_steps: int) -> So
     largest = float((problem.upper - problem.lower).max(initial=0))
     error = problem.space.rough_error
     steps = 0
-    if error * largest <= max(tol, ROUGH_ERROR):
+    if problem.space.steering_error * largest <= max(tol, 1e-3):
         slopes = problem.slopes(beta, everything, exact=False)
-        goal = max(AIM * tol, ROUGH_GAP, error * largest / 4)
-        for _ in range(3 if goal <= AIM * tol else 1):
-            limit = (max_steps - steps) // 2
+        for _ in range(3 if AIM * tol >= ROUGH_GAP else 1):
+            goal, limit = max(AIM * tol, ROUGH_GAP), (max_steps - steps) // 2
             steps += _descend(problem, beta, slopes, goal, limit, exact=False)
             _correct(problem, beta, slopes, doubt=tol + 8 * error * np.linalg.norm(beta))
             solution = problem.solution(beta, slopes, steps)

@@ -75,6 +75,14 @@ class Space:
         with np.errstate(over="ignore"):
             return unit * 2 * (1 + kernel.degree) * reach**kernel.degree
 
+    @cached_property
+    def steering_error(self) -> float:
+        """A few outliers may set `rough_error`. With RBF they are near no row, and matter less."""
+        if self.kernel.name != "rbf" or not self.size:
+            return self.rough_error
+        usual, worst = 1 + self.kernel.gamma * np.quantile(self.exact.norms, [0.99, 1])
+        return self.rough_error * max(0.1, float(usual / worst))
+
     def block(self, rows: np.ndarray, exact: bool, room: np.ndarray) -> np.ndarray:
         """K(rows, rows) in the bytes of `room`, its rows padded to a whole number of panels."""
         points, out = self.exact if exact else self.rough, self._blank(len(rows), exact, room)
