@@ -179,15 +179,16 @@ def _sniff(text: str, options: FileOptions) -> Dialect:
 
     given = {"delim": options.delimiter, "quote": options.quote}
     given = {key: value for key, value in given.items() if value is not None}
+    # Only quotes can be rare enough to need every line, and trying each kind is most of the work.
+    lines = [line for line in text.splitlines() if line.strip()]
+    if options.quote is None and '"' not in text and "'" not in text:
+        lines, given = lines[:200], given | {"quote": '"', "escape": '"'}
     settings = "".join(f", {key} = ${key}" for key in given)
     found = []
     with (
         tempfile.NamedTemporaryFile(suffix=".csv") as sample,
         duckdb.connect(config={"threads": 1}) as database,
     ):
-        lines = [line for line in text.splitlines() if line.strip()]
-        if '"' not in text and "'" not in text:
-            del lines[200:]  # Only quotes can be rare enough to need them all.
         sample.write("\n".join([*lines, ""]).encode())
         sample.flush()
         for leniency in ("", ", ignore_errors = true", ", null_padding = true"):

@@ -1,5 +1,6 @@
 """A shard's steps in fitting recommenders. Chunk k of n holds the rows whose lot falls in it."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -52,15 +53,25 @@ def scatter(
     """Write the ratings twice: in buckets by user, and by item. Returns their files' suffix."""
     if not (blocks := [one for shard in shards for one in triples(ids, chunks, seed, shard)]):
         return []
-    for chunk, parts in enumerate(zip(*blocks, strict=True)):
-        users, items, *values = map(np.concatenate, zip(*parts, strict=True))
-        for side, (own, other) in enumerate([(users, items), (items, users)]):
-            places, owners = np.divmod(own, buckets)
-            for bucket in range(buckets):
+    for chunk, side in itertools.product(range(chunks), range(2)):
+        parts: list[list[list[np.ndarray]]] = [[] for _ in range(buckets)]
+        for users, items, *values in (block[chunk] for block in blocks):
+            own, other = (column.astype(np.int32) for column in [users, items][:: 1 - 2 * side])
+            places = own // buckets
+            owners = own - places * buckets
+            for bucket, part in enumerate(parts):
                 chosen = np.flatnonzero(owners == bucket)
-                content = plain.dumps([column[chosen] for column in (places, other, *values)])
-                files.write(f"{folder}/{chunk}-{side}-{bucket}-{shards[0].index}", content)
+                part.append([_compact(column[chosen]) for column in (places, other, *values)])
+        for bucket, part in enumerate(parts):
+            files.write(f"{folder}/{chunk}-{side}-{bucket}-{shards[0].index}", plain.dumps(part))
     return [shards[0].index]
+
+
+def _compact(column: np.ndarray) -> np.ndarray:
+    """In bytes if that loses nothing, as for stars and for weights of 1."""
+    with np.errstate(invalid="ignore"):
+        small = column.astype(np.uint8)
+    return small if column.dtype == float and np.array_equal(small, column) else column
 
 
 @dataclass(frozen=True)
@@ -83,15 +94,15 @@ class HalfStep:
         return [(solved, totals, errors)]
 
     def _sorted(self, uris: list[str]) -> list[np.ndarray]:
-        places, *columns = map(
-            np.concatenate, zip(*(plain.loads(files.read(uri)) for uri in uris), strict=True)
-        )
+        parts = (part for uri in uris for part in plain.loads(files.read(uri)))
+        places, others, *columns = map(np.concatenate, zip(*parts, strict=True))
         ones = np.ones(len(places), bool)
         grouped = sparse.csc_matrix(
             (ones, places, np.arange(len(places) + 1)), (self.rows, len(places))
         ).tocsr()
         return [
             grouped.indptr,
-            *(column[grouped.indices] for column in columns),
+            others[grouped.indices],
+            *(column[grouped.indices].astype(float, copy=False) for column in columns),
             np.bincount(places, columns[-1], self.rows),
         ]

@@ -23,10 +23,11 @@ def solve_rows(
     Returns the solutions, and the weighted sum of squared errors.
     """
     rank, errors = fixed.shape[1], 0.0
-    out = np.zeros((len(indptr) - 1, rank))
+    out, room = np.zeros((len(indptr) - 1, rank)), np.empty((np.diff(indptr).max(), rank + 1))
+    gram, lower = np.empty((rank + 1, rank + 1)), np.empty((rank, rank))
     for row in range(len(out)):
         start, count = indptr[row], indptr[row + 1] - indptr[row]
-        design, total = np.empty((count, rank + 1)), 0.0
+        design, total = room[:count], 0.0
         for at in range(count):
             other, root = np.uint32(others[start + at]), np.sqrt(weights[start + at])
             for column in range(rank):
@@ -35,18 +36,46 @@ def solve_rows(
             total += weights[start + at]
         if total == 0:
             continue
-        gram, x = design.T @ design, out[row]
-        system, target = gram[:rank, :rank] + alpha * total * np.eye(rank), gram[rank, :rank].copy()
-        x[:] = np.linalg.solve(system, target)
+        np.dot(design.T, design, gram)
+        x, target = out[row], gram[rank]
+        for j in range(rank):
+            gram[j, j] += alpha * total
+        _solve(gram, lower, x)
         for _ in range(SWEEPS if nonnegative and x.min() < 0 else 0):
             moved = 0.0
             for j in range(rank):
                 slope = -target[j]
                 for column in range(rank):
-                    slope += system[j, column] * x[column]
-                change = max(-slope / system[j, j], -x[j])
+                    slope += gram[j, column] * x[column]
+                change = max(-slope / gram[j, j], -x[j])
                 x[j], moved = x[j] + change, max(moved, abs(change))
             if moved < 1e-7:
                 break
-        errors += gram[rank, rank] - 2 * (x @ target) + x @ system @ x - alpha * total * (x @ x)
+        errors += gram[rank, rank]
+        for j in range(rank):
+            errors -= x[j] * (2 * target[j] + alpha * total * x[j])
+            for column in range(rank):
+                errors += x[j] * gram[j, column] * x[column]
     return out, errors
+
+
+@reordered
+def _solve(gram: np.ndarray, lower: np.ndarray, x: np.ndarray) -> None:
+    """By Cholesky, with the target in the last row. At this size, calling LAPACK takes longer."""
+    rank = len(x)
+    for i in range(rank):
+        rest = gram[rank, i]
+        for j in range(i + 1):
+            value = gram[i, j]
+            for k in range(j):
+                value -= lower[i, k] * lower[j, k]
+            if j < i:
+                lower[i, j] = value * lower[j, j]
+                rest -= lower[i, j] * x[j]
+            else:  # The diagonal holds reciprocals. Where rounding leaves no pivot, x[i] is 0.
+                lower[i, i] = 1 / np.sqrt(value) if value > 1e-14 * gram[i, i] else 0.0
+        x[i] = rest * lower[i, i]
+    for i in range(rank - 1, -1, -1):
+        for k in range(i + 1, rank):
+            x[i] -= lower[k, i] * x[k]
+        x[i] *= lower[i, i]
