@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 
 table = re.findall(r"(?m)^\| (.+) \| (.+) \| ([\d.x; ]+x) \|$", (ROOT / "README.md").read_text())
 bars = [
-    (f"{work}\nagainst {peer}", float(ratio.rstrip("x")))
+    (f"{work}\nagainst {peer.replace('`', '')}", float(ratio.rstrip("x")))
     for work, peers, ratios in table
     for peer, ratio in zip(peers.split("; "), ratios.split("; "), strict=True)
 ]

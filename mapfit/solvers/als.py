@@ -51,7 +51,7 @@ def solve_rows(
                 x[j], moved = x[j] + change, max(moved, abs(change))
             if moved < 1e-7:
                 break
-        errors += gram[rank, rank]
+        errors += float(gram[rank, rank])
         for j in range(rank):
             errors -= x[j] * (2 * target[j] + alpha * total * x[j])
             for column in range(rank):
