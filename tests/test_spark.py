@@ -118,7 +118,7 @@ def test_the_cross_validator_gives_pysparks_result_and_fits_prefixes_once(spark,
     messages = samples.messages(120)
     frame = spark.createDataFrame(
         [(float(label == "spam"), text) for label, text in messages.to_numpy()], ["label", "text"]
-    ).coalesce(1)
+    ).cache()
     counter, bayes = (
         feature.CountVectorizer(inputCol="words", outputCol="features"),
         classification.NaiveBayes(),
@@ -151,3 +151,4 @@ def test_the_cross_validator_gives_pysparks_result_and_fits_prefixes_once(spark,
     assert ours.avgMetrics == pytest.approx(theirs.avgMetrics) and len(fits) == 2 * 2 + 1
     assert ours.bestModel.stages[-1].getSmoothing() == theirs.bestModel.stages[-1].getSmoothing()
     assert ours.subModels[1][3].transform(frame).count() == 120
+    assert frame.rdd.getNumPartitions() > 1 and frame.storageLevel.useMemory
