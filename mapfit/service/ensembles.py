@@ -30,12 +30,13 @@ def combined(transforms: Transforms, owner: Dataset, versions: list[Version], ru
         raise InputError("only classifiers can vote: average these models")
     models = [version.load() for version in versions]
     first, stored = models[0], transforms.rows(owner).names
+    columns = plain.dumps(_unscaled(first.encoding))
     for version, model in zip(versions, models, strict=True):
         schema = model.encoding.schema
         is_readable = set(schema.wanted()) <= set(stored) and (schema.is_named or schema.vector)
         if model.task != owner.task or str(schema.label) != owner.label or not is_readable:
             raise InputError(f"{version} is not a model of {quote(owner.name)}")
-        if plain.dumps(_unscaled(model.encoding)) != plain.dumps(_unscaled(first.encoding)):
+        if plain.dumps(_unscaled(model.encoding)) != columns:
             raise InputError(
                 f"{version} and {versions[0]} encode different columns, categories or words, so"
                 " they cannot be combined"

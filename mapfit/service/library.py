@@ -52,7 +52,8 @@ class Library:
                 found.append(summary | {"dataset": dataset})
         lives = {name: self._live(name) for name in {entry["name"] for entry in found}}
         for name in [] if owner else set(self._names()) - indexed:
-            shelf, live = self._shelf(name), lives.setdefault(name, self._live(name))
+            shelf, live = self._shelf(name), self._live(name)
+            lives[name] = live
             for version in shelf.versions() if every or not live else [Version(shelf, live)]:
                 with suppress(InputError):  # `mapfit models` reports what is damaged.
                     found.append(_summary(version, "job") | {"dataset": None})

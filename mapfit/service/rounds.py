@@ -19,6 +19,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from mapfit.core.errors import InputError
+from mapfit.models.model import Model
 from mapfit.service import networks, slices, tensors
 from mapfit.service.averaging import Update, average
 from mapfit.service.database import Database
@@ -148,7 +149,7 @@ class Rounds:
             lease.state, reason = "refused", None
             if checksum in (training.weights, *(one.weights for one in accepted)):
                 reason = "these weights are in the round already"
-            elif lease.loss > max(training.loss, self._blind_loss(training)):
+            elif lease.loss > training.loss and lease.loss > self._blind_loss(training):
                 reason = "on held-out rows, it is worse than both its start and a constant guess"
             else:
                 lease.state, lease.rows_used = "accepted", result.rows
@@ -205,7 +206,7 @@ class Rounds:
         old = (Lease.training_id == training.id) & (Lease.round < training.round - 2)
         records.execute(delete(Lease).where(old))
 
-    def _model(self, training: Training, weights: np.ndarray, rows: int, **more: Any) -> Any:
+    def _model(self, training: Training, weights: np.ndarray, rows: int, **more: Any) -> Model:
         transform = self._transforms.named(training.dataset, training.transform)
         model = networks.model_of(transform, Plan(**training.plan).settings, weights, rows, **more)
         return replace(model, metrics=self._transforms.score(training.dataset, model))

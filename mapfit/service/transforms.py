@@ -31,6 +31,7 @@ from mapfit.service.limits import MAX_FEATURES, MAX_TRANSFORMS
 from mapfit.service.messages import Recipe
 from mapfit.service.rows import HELD_OUT, TRAINING, Stored
 from mapfit.service.tables import Dataset
+from mapfit.solvers.network import loss_for
 
 SCORED_CELLS = 1 << 22
 
@@ -48,9 +49,9 @@ class Transform:
 
     @property
     def outputs(self) -> int:
-        """Of a network: one for a number or for two classes."""
+        """Of a network."""
         classes = self.encoding.classes
-        return 1 if classes is None or len(classes) == 2 else len(classes)
+        return loss_for(0 if classes is None else len(classes)).outputs
 
     @cached_property
     def about(self) -> dict[str, Any]:

@@ -1,10 +1,9 @@
 """A space whose float32 kernel values are computed once, for many fits to a few wide rows."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 
+from mapfit.core.block import Matrix
 from mapfit.core.jit import compiled, reordered
 from mapfit.solvers.svm.kernels import PANEL, Kernel, Space
 
@@ -18,10 +17,12 @@ def pays(kernel: Kernel, rows: int, values: float) -> bool:
 
 
 class Tabled(Space):
-    @cached_property
-    def _table(self) -> np.ndarray:
-        room = np.empty(self.size * (self.size + PANEL + 16), np.float32)
-        return super().block(np.arange(self.size), False, room)
+    def __init__(self, kernel: Kernel, X: Matrix) -> None:
+        """The table is filled now, on all threads, before pairs of classes divide them."""
+        super().__init__(kernel, X)
+        if np.isfinite(self.rough_error):  # Otherwise no solver asks for float32.
+            room = np.empty(self.size * (self.size + PANEL + 16), np.float32)
+            self._table = super().block(np.arange(self.size), False, room)
 
     def block(self, rows: np.ndarray, exact: bool, room: np.ndarray) -> np.ndarray:
         if exact:
