@@ -46,7 +46,7 @@ def as_dataset(
         declared = tuple(
             field.name for field in source.frame.schema if pa.types.is_dictionary(field.type)
         )
-        return Dataset(memory=source, categorical=declared, classes=classes)
+        return Dataset(memory=source, categorical=declared, scale="none", classes=classes)
     return Dataset(memory=source, classes=classes)
 
 

@@ -61,7 +61,7 @@ class Job:
         if not (data.holdout or data.cells):
             shards = sharding.positioned(shards, (found.rows[shard.index] for shard in shards))
 
-        self.scale = data.scale or (table_scale if schema.is_named and not data.memory else "none")
+        self.scale = data.scale or (table_scale if schema.is_named else "none")
         if data.through:
             schema, self.scale = Schema(label=schema.label, weight=schema.weight), "none"
         self.profile = profile(found, schema, columns, self.scale)
