@@ -244,3 +244,36 @@ def test_a_forest_that_fits_splits_its_trees_and_loses_nothing():
 def test_worker_processes_leave_joblib_usable():
     mapfit.AlchemyRegressor(Witness(), n_chunks=2).fit(*samples.numbers())
     assert joblib.Parallel(2)(joblib.delayed(abs)(n) for n in (-1, -2)) == [1, 2]
+
+
+class GlobalDraw(RegressorMixin, BaseEstimator):
+    """Predicts a number from NumPy's global generator."""
+
+    def fit(self, X, y):
+        self.value_ = np.random.random()  # noqa: NPY002
+        return self
+
+    def predict(self, X):
+        return np.full(len(X), self.value_)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        svm.LinearSVR(max_iter=200),
+        linear_model.RANSACRegressor(svm.LinearSVR(max_iter=200), min_samples=0.9, max_trials=2),
+        GlobalDraw(),
+    ],
+    ids=lambda member: type(member).__name__,
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_members_with_a_global_generator_fit_the_same_on_any_threads(member):
+    X, y = datasets.make_regression(8000, 20, noise=50, random_state=0)
+    y /= y.std()
+    serial, parallel = (
+        mapfit.AlchemyRegressor(member, n_chunks=4, engine=mapfit.LocalEngine(n_jobs=jobs))
+        .fit(X, y)
+        .predict(X)
+        for jobs in (1, 2)
+    )
+    np.testing.assert_array_equal(serial, parallel)

@@ -82,10 +82,11 @@ class _Ensemble(Chunked):
         isolate = (
             workers.in_process
             and min(len(tasks), workers.slots) > 1
-            and members.holds_the_gil(template)
+            and members.needs_own_process(template)
         )
+        devices = getattr(self, "devices", None) or ()
         mapper = members.FitChunks(
-            make, job.is_weighted, isolate, getattr(self, "devices", None) or (), user_folder
+            make, job.is_weighted, isolate, devices, user_folder, seed(self.random_state)
         )
         fitted = (
             job.session.run(Round(mapper, concatenate), tasks, f"fitting {len(chunks)} chunks")

@@ -2,6 +2,7 @@
 
 import fcntl
 import functools
+import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -44,6 +45,44 @@ def last_step(estimator: Any) -> tuple[str, Any]:
 def holds_the_gil(estimator: Any) -> bool:
     """Whether threads would take turns. Of what is not known, that is assumed."""
     return not type(last_step(estimator)[1]).__module__.startswith(FREES_THE_GIL)
+
+
+def uses_global_rng(value: Any) -> bool:
+    """Whether an estimator, or one nested in it, may draw from a process-wide random generator.
+
+    LIBLINEAR does, and LIBSVM for probabilities. It is assumed of other libraries' estimators.
+    """
+    if isinstance(value, list | tuple):
+        return any(map(uses_global_rng, value))
+    if isinstance(value, type) or not hasattr(value, "get_params"):
+        return False
+    parameters = value.get_params(deep=False)
+    library = type(value).__module__.partition(".")[0]
+    return (
+        library not in ("sklearn", "mapfit")
+        or (library == "sklearn" and type(value).__name__ in ("LinearSVC", "LinearSVR"))
+        or parameters.get("solver") == "liblinear"
+        or parameters.get("probability") is True
+        or uses_global_rng([*parameters.values()])
+    )
+
+
+def needs_own_process(estimator: Any) -> bool:
+    """Whether fits on threads would take turns, or disturb each other's random numbers."""
+    return holds_the_gil(estimator) or uses_global_rng(estimator)
+
+
+def with_global_seed(seed: int, function: Callable[[], Any]) -> Any:
+    """Call a function with Python's and NumPy's global generators seeded, then restore them."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()  # noqa: NPY002
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    try:
+        return function()
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def in_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -99,6 +138,7 @@ class FitChunks:
     devices: Sequence[Any]
     lock_folder: Callable[[], Path]
     """Gives the private folder of the machine that it is called on."""
+    seed: int
 
     def __call__(self, chunks: list[Chunk]) -> list[tuple[Any, float, np.ndarray | None]]:
         """Each chunk's estimator, weight and classes."""
@@ -111,7 +151,10 @@ class FitChunks:
         )
         if classes is not None and len(classes) == 1:
             return None, weight, classes
-        work = functools.partial(fit, self.make(weight), rows, self.is_weighted)
+        estimator = self.make(weight)
+        work = functools.partial(fit, estimator, rows, self.is_weighted)
+        if uses_global_rng(estimator):
+            work = functools.partial(with_global_seed, self.seed, work)
         if not self.devices:
             return in_process(work) if self.isolate else work(), weight, classes
         from joblib.externals.loky import ProcessPoolExecutor
@@ -150,9 +193,9 @@ def grow(tree: Any, outputs: int, seed: int, task: tuple[Chunk, range]) -> list[
     X = readable(tree, rows.X).astype(np.float32)
     X, odds, grown = X.tocsc() if sparse.issparse(X) else X, rows.weight / rows.weight.sum(), []
     for number in task[1]:
-        random = np.random.default_rng([seed, number])
-        one = clone(tree).set_params(random_state=int(random.integers(2**31)))
-        one.fit(X, rows.y, random.multinomial(len(rows), odds).astype(float))
+        rng = np.random.default_rng([seed, number])
+        one = clone(tree).set_params(random_state=int(rng.integers(2**31)))
+        one.fit(X, rows.y, rng.multinomial(len(rows), odds).astype(float))
         grown.append(
             (number, Trees.of(one.tree_, getattr(one, "classes_", np.zeros(1, int)), outputs))
         )
