@@ -120,3 +120,53 @@ def test_nested_loops_share_one_budget_of_threads():
         assert threads.spread(lambda _: threads.budget(), range(3)) == [2, 2, 2]
         with pytest.raises(ZeroDivisionError):
             threads.spread(lambda n: 1 / n, range(9))
+
+
+def test_loops_reuse_their_threads_and_nested_ones_all_run_at_once():
+    def meet(barrier, _):
+        barrier.wait(60)
+        return threading.current_thread()
+
+    def nested():
+        inner = functools.partial(meet, threading.Barrier(4))
+        pairs = threads.spread(lambda _: threads.spread(inner, range(2)), range(2))
+        return {thread for pair in pairs for thread in pair}
+
+    with threads.limited(4):
+        assert len(nested()) == 4
+        started = set(threading.enumerate())
+        assert all(nested() <= started for _ in range(20))
+
+
+FORKED = """
+import os, signal, threading
+from mapfit.core import threads
+barrier = threading.Barrier(2)
+with threads.limited(2):
+    threads.spread(lambda _: barrier.wait(), range(2))
+    if child := os.fork():
+        raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    signal.alarm(30)
+    print(sorted(threads.spread(lambda _: barrier.wait(), range(2))))
+"""
+INTERRUPTED = """
+import signal, threading
+from mapfit.core import threads
+barrier = threading.Barrier(2)
+def stuck(_):
+    barrier.wait()
+    if threading.current_thread() is threading.main_thread():
+        signal.raise_signal(signal.SIGINT)
+    threading.Event().wait()
+with threads.limited(2):
+    try:
+        threads.spread(stuck, range(2))
+    except KeyboardInterrupt:
+        print(sorted(threads.spread(lambda _: barrier.wait(), range(2))))
+"""
+
+
+@pytest.mark.parametrize("script", [FORKED, INTERRUPTED], ids=["fork", "interrupt"])
+def test_the_pool_works_after_a_fork_or_an_interrupt_and_never_delays_exit(script, python):
+    outcome = python("-c", script, timeout=60)
+    assert (outcome.status, outcome.out) == (0, "[0, 1]\n")

@@ -1,8 +1,11 @@
 """A budget of threads that nested parallel loops share, so they never outnumber the cores."""
 
 import functools
+import os
+import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
@@ -13,6 +16,9 @@ R = TypeVar("R")
 _budget: ContextVar[int | None] = ContextVar("threads", default=None)
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
+_idle: list[queue.SimpleQueue[Any]] = []
+"""The inboxes of the pool's threads that have nothing to do."""
+os.register_at_fork(after_in_child=_idle.clear)  # A child has none of its parent's threads.
 
 
 @functools.cache
@@ -30,11 +36,41 @@ def budget() -> int:
 
 @contextmanager
 def limited(threads: int) -> Iterator[None]:
+    """Set the budget while the block runs."""
     token = _budget.set(threads)
     try:
         yield
     finally:
         _budget.reset(token)
+
+
+def submit(work: Callable[[], R]) -> Future[R]:
+    """Start `work` at once on a thread of the pool, with the caller's context and budget.
+
+    The pool grows when no thread is idle, so nested calls cannot wait for each other. Its threads
+    are daemons: with `ThreadPoolExecutor`, Ctrl-C would wait for a long call into C to return.
+    """
+    future: Future[R] = Future()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="mapfit", daemon=True).start()
+    inbox.put((future, functools.partial(copy_context().run, work)))
+    return future
+
+
+def _serve(inbox: queue.SimpleQueue[Any]) -> None:
+    while True:
+        future, work = inbox.get()
+        try:
+            finish = functools.partial(future.set_result, work())
+        except BaseException as error:
+            finish = functools.partial(future.set_exception, error)
+        del work
+        _idle.append(inbox)  # Before the caller wakes, so that its next call finds this thread.
+        finish()
+        del future, finish  # An idle thread must not keep its last result alive.
 
 
 def spread(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -58,16 +94,11 @@ def spread(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
                 except Exception as error:
                     failures[index] = error
 
-    helpers = [
-        threading.Thread(target=copy_context().run, args=(drain,), daemon=True)
-        for _ in range(workers - 1)
-    ]
-    for helper in helpers:
-        helper.start()
     try:
+        helpers = [submit(drain) for _ in range(workers - 1)]
         drain()
         for helper in helpers:
-            helper.join()
+            helper.result()
     except BaseException as interrupt:
         failures[-1] = interrupt
     if failures:

@@ -1,9 +1,11 @@
 """LIBSVM itself as the solver of one two-class problem."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
-from mapfit.core.threads import budget
+from mapfit.core import threads
 from mapfit.solvers.svm.dual import Problem, Solution
 
 CACHE_MB = 500
@@ -22,8 +24,13 @@ def solve(problem: Problem, tol: float) -> Solution:
             f" -c 1 -w1 {problem.upper.max()} -w-1 {-problem.lower.min()}"
         )
         X = sparse.csr_matrix(problem.space.X[problem.rows], dtype=np.float64)
-        with threadpool_limits(budget(), "openmp"):
-            model = svm_train(problem.target, X, options)
+
+        def train() -> Any:
+            with threadpool_limits(threads.budget(), "openmp"):
+                return svm_train(problem.target, X, options)
+
+        # On the main thread, Ctrl-C would be raised in LIBSVM's print callback, which drops it.
+        model = threads.submit(train).result()
         support = np.array(model.get_sv_indices(), np.int64) - 1
         beta[support] = problem.target[support] * np.abs(model.sv_coef[0][: model.l])
     return problem.solution(beta, problem.slopes(beta, slice(None)), steps=0)
