@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
 from pathlib import Path
 
@@ -58,6 +59,29 @@ def install(folder, source):
     )
     (folder / "line.csv").write_text(LINE)
     return python.with_name("mapfit")
+
+
+def test_a_read_only_install_with_no_home_folder(needs):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        site, work = folder / "site", folder / "work"
+        shutil.copytree(
+            ROOT / "mapfit", site / "mapfit", ignore=shutil.ignore_patterns("__pycache__")
+        )
+        for path in (site, *site.rglob("*")):
+            path.chmod(0o555)
+        work.mkdir()
+        (work / "line.csv").write_text(LINE)
+        command = [sys.executable, "-m", "mapfit"]
+        if os.getuid() == 0:  # Without its capabilities, root is bound by permissions too.
+            needs("setpriv")
+            command = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", *command]
+        env = {"PATH": os.environ["PATH"], "PYTHONPATH": site, "HOME": site, "TMPDIR": work}
+        run(*command, "train", "linear", "line.csv", "--model", "m", cwd=work, env=env)
+        printed = run(*command, "predict", "m", "line.csv", cwd=work, env=env)
+        assert len(printed.splitlines()) == 31 and is_the_line(work / "m")
+        assert not list(site.rglob("__pycache__"))
+        assert list(work.glob("mapfit-*/numba/*/*.nbi"))
 
 
 def test_from_a_git_url(repository, tmp_path):
