@@ -1,5 +1,6 @@
 """One suite for every engine: the same models, predictions and refusals."""
 
+import dataclasses
 import functools
 import io
 import stat
@@ -12,7 +13,9 @@ from sklearn.base import clone
 
 import mapfit
 from mapfit.core import files
-from mapfit.engines.bootstrap import user_folder
+from mapfit.core.scratch import user_folder
+from mapfit.data import cache
+from mapfit.data.encoding import Encoding
 from tests import samples
 
 LEARNERS = [
@@ -142,3 +145,61 @@ def test_temporary_files_are_private_and_removed(engine, tmp_path):
             == 0o700
         )
     assert not folder.parent.exists()
+
+
+def cached_bytes(_):
+    """What the worker that runs this holds, in memory and on disk."""
+    own = cache._current.get()
+    on_disk = sum(file.stat().st_size for file in own._folder.iterdir())
+    return on_disk + sum(size for _, size in own._held.values())
+
+
+@pytest.mark.parametrize("cache_mb", [0, 100])
+def test_a_session_frees_the_rows_of_earlier_fits(engine, cache_mb, tmp_path):
+    settings = {"cache_mb": cache_mb}
+    engine = engine if isinstance(engine, str) else dataclasses.replace(engine, **settings)
+    X, y = samples.numbers(2000)
+    with mapfit.session(engine, **settings) as live:
+        for number in range(8):
+            file = samples.write(tmp_path / f"{number}.parquet", X + number, y)
+            mapfit.Ridge(engine=live, n_shards=1).fit(mapfit.read(file, scale="standard"))
+        held = live.run(mapfit.Round(cached_bytes, max), [0, 1])
+    # Two data sets as they were read, and one encoding, which adds weights and positions.
+    assert X.nbytes < held < 3.2 * (X.nbytes + 2 * y.nbytes)
+
+
+def test_a_session_keeps_no_copy_of_arrays_that_it_has_fitted(engine):
+    frame = samples.table(2000)
+    with mapfit.session(engine) as live:
+        for _ in range(3):
+            mapfit.Ridge(engine=live).fit(frame.drop(columns="spent"), frame["spent"])
+        assert live.run(mapfit.Round(cached_bytes, max), [0, 1]) == 0
+        left = [file for file in Path(live.folder()).parent.rglob("*") if file.is_file()]
+        assert {file.name for file in left} <= {"lock", "mapfit-code.bin", "mapfit-bootstrap.py"}
+
+
+def test_fits_share_encoded_rows_only_if_data_and_encoding_are_the_same(tmp_path, monkeypatch):
+    samples.table().to_csv(tmp_path / "data.csv", index=False)
+    data = mapfit.read(tmp_path / "data.csv", label="spent", scale="standard")
+    others = [data.split(0.5)[0], data.split(0.5)[1], dataclasses.replace(data, scale="minmax")]
+    alone = [mapfit.Ridge().fit(other).coef_ for other in others]
+    encoded = []
+    encode = Encoding.block
+    monkeypatch.setattr(
+        Encoding, "block", lambda *given, **more: encoded.append(1) or encode(*given, **more)
+    )
+    with mapfit.session() as live:
+        for alpha in (1, 2, 3):
+            mapfit.Ridge(alpha, engine=live).fit(data)
+        assert len(encoded) == 1
+        shared = [mapfit.Ridge(engine=live).fit(other).coef_ for other in others]
+    np.testing.assert_array_equal(shared, alone)
+
+
+def test_an_entry_that_is_freed_while_it_spills_is_never_read_in_part(tmp_path):
+    rows = cache.Cache(tmp_path, memory=0)
+    reading = rows.through("owner", "key", lambda: range(3))
+    next(reading)
+    rows.keep_only(frozenset())
+    assert list(reading) == [1, 2]
+    assert list(rows.through("owner", "key", lambda: range(3))) == [0, 1, 2]

@@ -1,5 +1,6 @@
 """Cells: the sets of rows that every split of a cross-validation treats alike."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,16 +20,21 @@ class Cells:
     kept: tuple[int, ...] | None = None
     """If given, only the rows of these cells are read."""
 
-    def of(self, position: np.ndarray) -> np.ndarray:
-        """`position` must be increasing."""
-        cells, edges = np.zeros(len(position), np.int32), np.searchsorted(position, self.starts)
+    def of(self, position: np.ndarray, owner: str = "") -> np.ndarray:
+        """The cell of each of some increasing positions. The files are cached for `owner`."""
+        cells = np.zeros(len(position), np.int32)
+        edges = np.searchsorted(position, self.starts)
         for start, uri, low, high in zip(
             self.starts, self.uris, edges, [*edges[1:], len(position)], strict=True
         ):
             if low < high:
-                (table,) = cached(uri, lambda uri=uri: [plain.loads(files.read(uri))])  # type: ignore[misc]
+                (table,) = cached(uri, functools.partial(_read, uri), owner)
                 cells[low:high] = table.take(position[low:high] - start, mode="clip")
         return cells
+
+
+def _read(uri: str) -> list[np.ndarray]:
+    return [plain.loads(files.read(uri))]
 
 
 def write(uri: str, position: np.ndarray, cells: np.ndarray) -> tuple[int, str]:

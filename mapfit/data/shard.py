@@ -23,10 +23,14 @@ class Side:
     fold: Fold | None = None
     cut: float = np.inf
 
-    def of(self, rows: Rows) -> Rows:
+    def holds_out(self, rows: Rows) -> np.ndarray:
+        """Whether each row is a test row."""
         assert rows.position is not None
-        held = self.fold.holds(rows.position) if self.fold else np.asarray(rows.order) > self.cut
-        return rows[held == self.is_test]
+        return self.fold.holds(rows.position) if self.fold else np.asarray(rows.order) > self.cut
+
+    def of(self, rows: Rows) -> Rows:
+        """Those of the rows that are on this side."""
+        return rows[self.holds_out(rows) == self.is_test]
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,16 @@ class Shard:
     through: Encoding | None = None
     """Fitted steps that the rows pass through as they are read."""
     encoding: Encoding | None = None
-    key: str | None = None
-    """Under what to cache its blocks. None if the rows need no encoding, and so no copy."""
+    rows_owner: str = ""
+    """The cache's owner of its rows as they were read."""
+    blocks_owner: str | None = None
+    """The cache's owner of its blocks. None if the rows need no encoding, and so no copy."""
 
     def __iter__(self) -> Iterator[Block]:
         """The labelled rows, encoded. No block is empty, but a shard may be."""
-        return iter(cached(self.key, self._encode) if self.key else self._encode())
+        if self.blocks_owner is None:
+            return self._encode()
+        return iter(cached(str(self.index), self._encode, self.blocks_owner))
 
     def tiles(self, least: int = 0) -> Iterator[Block]:
         return (tile for block in self for tile in block.tiles(least))
@@ -60,12 +68,18 @@ class Shard:
         at = self.first
         for piece in self.pieces:
             read = functools.partial(piece.read, self.schema)
-            for chunk in cached(f"{piece.key}{self.schema}", read) if piece.key else read():
+            key = piece.key and f"{piece.key}{self.schema}"
+            for chunk in cached(key, read, self.rows_owner) if key else read():
                 rows = dataclasses.replace(chunk, position=np.arange(at, at + len(chunk)))
                 at += len(chunk)
                 rows = self.side.of(rows) if self.side else rows
                 if self.cells and self.cells.kept is not None:
-                    rows = rows[np.isin(self.cells.of(np.asarray(rows.position)), self.cells.kept)]
+                    rows = rows[
+                        np.isin(
+                            self.cells.of(np.asarray(rows.position), self.rows_owner),
+                            self.cells.kept,
+                        )
+                    ]
                 if len(rows):
                     yield self.through.passed(rows) if self.through else rows
 
@@ -73,13 +87,14 @@ class Shard:
         assert self.encoding is not None
         for rows in self.rows():
             if len(labelled := rows.labelled()):
-                yield from self._by_cell(self.encoding.block(labelled, verbatim=self.key is None))
+                block = self.encoding.block(labelled, verbatim=self.blocks_owner is None)
+                yield from self._by_cell(block)
 
     def _by_cell(self, block: Block) -> Iterator[Block]:
         if self.cells is None or self.cells.kept is not None:
             yield block
             return
-        cells = self.cells.of(block.position)
+        cells = self.cells.of(block.position, self.rows_owner)
         for cell in np.flatnonzero(np.bincount(cells)).tolist():
             yield dataclasses.replace(block[np.flatnonzero(cells == cell)], cell=cell)
 

@@ -35,8 +35,11 @@ class Workers(ABC):
         """Refuse a file that the workers are known not to reach."""
 
     @abstractmethod
-    def run(self, round: Round[P], shards: Sequence[Any]) -> P | None:
-        """Map the shards, and merge the partials with a `Tree`."""
+    def run(self, round: Round[P], shards: Sequence[Any], owners: frozenset[str]) -> P | None:
+        """Map the shards, and merge the partials with a `Tree`.
+
+        Each worker first frees the cache entries that belong to none of `owners`.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Makes the driver's mapfit importable on a worker that may lack it, or have another version.
 
-This module travels as source, so it imports only the standard library at the top.
+This module runs there before mapfit can be imported. It travels as source, after that of
+`core/scratch.py`, and otherwise uses only the standard library.
 """
 
 import hashlib
@@ -8,22 +9,14 @@ import importlib
 import io
 import os
 import shutil
-import stat
 import sys
 import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-
-def user_folder() -> Path:
-    """This user's own folder for temporary files on this machine."""
-    folder = Path(tempfile.gettempdir(), f"mapfit-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & 0o077 or not stat.S_ISDIR(status.st_mode):
-        raise PermissionError(f"{folder} is not private to this user: remove it, or set TMPDIR")
-    return folder
+if __package__:
+    from mapfit.core.scratch import user_folder
 
 
 def archive(package: Path) -> bytes:
@@ -40,11 +33,11 @@ def digest(code: bytes) -> str:
     return hashlib.sha256(code).hexdigest()[:24]
 
 
-def install(wanted: str, hint: str, fetch: Callable[[], bytes]) -> None:
-    """Put the code with this digest first on the path: from the driver's folder `hint`, or
-    unpacked.
+def install(wanted: str, hint: str, fetch: Callable[[], bytes], module: str) -> None:
+    """Import `module` from the copy of mapfit whose digest is `wanted`.
 
-    It is unpacked once per machine, to a folder in which Numba can keep what it compiles.
+    That is the driver's own folder, `hint`, if this machine has it. Otherwise `fetch` gives the
+    archive, which is unpacked once per machine, to a folder where Numba can keep what it compiles.
     """
     if "mapfit" in sys.modules:
         return
@@ -65,7 +58,7 @@ def install(wanted: str, hint: str, fetch: Callable[[], bytes]) -> None:
             importlib.import_module("mapfit")
         finally:
             sys.path.remove(str(home))
-        importlib.import_module("mapfit.engines.remote")
+        importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"the workers' Python, {sys.executable}, lacks {error.name}. mapfit ships its own code"

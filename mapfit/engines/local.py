@@ -28,17 +28,21 @@ class LocalEngine(Engine):
             raise InputError(f"n_jobs must be positive, or -1 for all cores, not {self.n_jobs}")
         memory = machine_memory() // 4 if self.cache_mb is None else int(self.cache_mb * 2**20)
         with threads.limited(self.n_jobs if self.n_jobs and self.n_jobs > 0 else threads.budget()):
-            yield _Threads(cache.Cache(scratch, memory))
+            (scratch / "cache").mkdir()
+            yield _Threads(cache.Cache(scratch / "cache", memory))
 
 
 class _Threads(Workers):
     in_process = True
 
     def __init__(self, rows: cache.Cache) -> None:
-        self.slots, self._cache = threads.budget(), rows
+        self.slots = threads.budget()
+        self._cache = rows
 
-    def run(self, round: Round[P], shards: Sequence[Any]) -> P | None:
-        tree, lock = Tree(round.reducer, len(shards)), threading.Lock()
+    def run(self, round: Round[P], shards: Sequence[Any], owners: frozenset[str]) -> P | None:
+        self._cache.keep_only(owners)
+        tree = Tree(round.reducer, len(shards))
+        lock = threading.Lock()
 
         def task(index: int) -> None:
             partial = round.mapper(shards[index])

@@ -1,5 +1,4 @@
-"""Rounds through mrjob: inline, in local processes, on Hadoop or on EMR. Each round is one
-MRJob."""
+"""Rounds through mrjob, one job each: inline, in local processes, on Hadoop or on EMR."""
 
 import getpass
 import logging
@@ -60,8 +59,7 @@ def _refusing() -> Iterator[None]:
 
 
 def split_arguments(arguments: Sequence[str], own: Collection[str]) -> tuple[list[str], list[str]]:
-    """A command line's own words, and those that are mrjob's. An option in `own` is never
-    mrjob's."""
+    """Split a command line into mapfit's arguments and mrjob's. Options in `own` are mapfit's."""
     actions = _job([]).arg_parser._option_string_actions
     ours: list[str] = []
     theirs: list[str] = []
@@ -80,7 +78,9 @@ class _Runner(Workers):
 
     def __init__(self, arguments: list[str], scratch: Path, cleanup: ExitStack) -> None:
         job = _job(arguments)
-        self._runner, self._scratch, self._cleanup = job.options.runner, scratch, cleanup
+        self._runner = job.options.runner
+        self._scratch = scratch
+        self._cleanup = cleanup
         if self._runner not in RUNNERS:
             raise InputError(
                 f"mrjob's runner must be one of {', '.join(RUNNERS)}, not {self._runner!r}"
@@ -96,7 +96,8 @@ class _Runner(Workers):
             "--no-check-input-paths",
         ]
         if self.on_this_machine:
-            self._arguments += ["--mapfit-cache", str(scratch), "--no-bootstrap-mrjob"]
+            (scratch / "cache").mkdir()
+            self._arguments += ["--mapfit-cache", str(scratch / "cache"), "--no-bootstrap-mrjob"]
         if self._runner == "local":
             self._arguments += ["--python-bin", shlex.quote(sys.executable)]
         self._arguments += arguments
@@ -114,10 +115,11 @@ class _Runner(Workers):
         if self._runner == "emr" and files.scheme(uri) != "s3":
             raise InputError(f"{uri}: EMR's nodes and this machine share only S3, so put it there")
 
-    def run(self, round: Round[P], shards: Sequence[Any]) -> P | None:
+    def run(self, round: Round[P], shards: Sequence[Any], owners: frozenset[str]) -> P | None:
         from mapfit.engines.mrjob_step import decode
 
-        task, shared = remote.Task(round, shards), self.new_folder()
+        task = remote.Task(round, shards, owners)
+        shared = self.new_folder()
         payload = remote.dumps(task)
         files.write(f"{shared}/round", payload)
         # mrjob's own runners keep a job's input and output on local disk.
@@ -160,7 +162,7 @@ class _Runner(Workers):
         folder = str(self._scratch) if self.on_this_machine else self.new_folder()
         contents = {
             "mapfit-code.bin": remote.code(),
-            "mapfit-bootstrap.py": Path(bootstrap.__file__).read_bytes(),
+            "mapfit-bootstrap.py": remote.installer().encode(),
         }
         for name, content in contents.items():
             files.write(f"{folder}/{name}", content)
@@ -204,7 +206,8 @@ def _run(runner: Any) -> None:
     from mrjob.step import StepFailedException
 
     messages: list[str] = []
-    theirs, handler = logging.getLogger("mrjob"), logging.Handler()
+    theirs = logging.getLogger("mrjob")
+    handler = logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())  # type: ignore[method-assign]
     level = theirs.level
     theirs.setLevel(min(theirs.getEffectiveLevel(), logging.INFO))

@@ -51,13 +51,15 @@ class RoundJob(MRJob):
                 self.options.mapfit_code_digest,
                 self.options.mapfit_code_hint,
                 Path("mapfit-code.bin").read_bytes,
+                "mapfit.engines.remote",
             )
         from mapfit.engines.remote import Task
 
         return Task.fetch(self.options.mapfit_round)
 
     def mapper(self, _: None, line: str) -> Iterator[tuple[str, str]]:
-        task, done = self._task(), threading.Event()
+        task = self._task()
+        done = threading.Event()
         from mapfit.data.cache import Cache
 
         def heartbeat() -> None:  # Hadoop kills a task that is silent for ten minutes.

@@ -1,6 +1,7 @@
 """What engines with worker processes share: sending a round there, and running part of it."""
 
 import functools
+import inspect
 import io
 import pickle
 import sys
@@ -14,7 +15,7 @@ from typing import Any
 import cloudpickle
 
 import mapfit
-from mapfit.core import files, threads
+from mapfit.core import files, scratch, threads
 from mapfit.core.errors import MapfitError
 from mapfit.core.rounds import Node, Round, Tree
 from mapfit.data import cache
@@ -25,7 +26,14 @@ PACKAGE = Path(mapfit.__file__).parent
 
 @functools.cache
 def code() -> bytes:
+    """The package's source, as an archive for the workers."""
     return bootstrap.archive(PACKAGE)
+
+
+@functools.cache
+def installer() -> str:
+    """The source of a script that defines `bootstrap.install` without importing mapfit."""
+    return inspect.getsource(scratch) + inspect.getsource(bootstrap)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -82,11 +90,12 @@ def _reduce(reducer: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 
 @dataclass(frozen=True)
 class Task:
-    """A round with its shards. Partials leave it pickled, and tagged with their node of the
-    tree."""
+    """A round with its shards. Its partials come back pickled, each with its node of the tree."""
 
     round: Round[Any]
     shards: Sequence[Any]
+    owners: frozenset[str]
+    """The owners whose cache entries the worker should keep."""
 
     @staticmethod
     def fetch(uri: str) -> "Task":
@@ -102,6 +111,7 @@ class Task:
         self, indices: Iterable[int], rows: cache.Cache, cores: int
     ) -> list[tuple[Node, bytes]]:
         tree = self._tree()
+        rows.keep_only(self.owners)
         with cache.using(rows), threads.limited(cores), threads.blas(cores):
             for index in indices:
                 try:

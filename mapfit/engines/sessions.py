@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from mapfit.core import files
+from mapfit.core import files, interrupts
 from mapfit.core.errors import InputError
 from mapfit.core.rounds import Round
+from mapfit.core.scratch import user_folder
+from mapfit.data.cache import Owner, Owners
 from mapfit.engines.base import Engine, Workers
-from mapfit.engines.bootstrap import user_folder
 from mapfit.engines.local import LocalEngine
 from mapfit.engines.mrjob import MrjobEngine
 from mapfit.engines.spark import SparkEngine
@@ -39,13 +40,19 @@ class RoundRecord:
 
 
 class Session:
+    """A connection to an engine, made by `session`."""
+
     def __init__(self, engine: Engine, workers: Workers, scratch: Path, cleanup: ExitStack) -> None:
-        self.engine, self.workers = engine, workers
+        self.engine = engine
+        self.workers = workers
+        self.owners = Owners()
         self.rounds: list[RoundRecord] = []
         self.staged: dict[Any, Any] = {}
         """What has been written for the workers, by its origin, so that it is written once."""
-        self._scratch, self._cleanup = scratch, cleanup
+        self._scratch = scratch
+        self._cleanup = cleanup
         self._shared: str | None = None
+        self._owned_folders: dict[str, str] = {}
         workers.new_folder = self.folder
         if self.work_dir:
             workers.check_reach(self.work_dir)
@@ -53,9 +60,17 @@ class Session:
     def run(self, round: Round[P], shards: Sequence[Any], name: str = "round") -> P | None:
         """Map and reduce. The result is None if every mapper returned None."""
         log.info("round %d: %s", len(self.rounds) + 1, name)
-        workers, began = self.workers, time.perf_counter()
+        began = time.perf_counter()
+        workers = self.workers
         sent, received = workers.sent, workers.received
-        result = workers.run(round, shards)
+        folders = self._owned_folders.copy()
+        owners = self.owners.alive()
+        for folder, owner in folders.items():
+            if owner not in owners:
+                files.remove(folder)
+                self._owned_folders.pop(folder, None)
+        with interrupts.guarded():
+            result = workers.run(round, shards, owners)
         seconds = time.perf_counter() - began
         self.rounds.append(
             RoundRecord(name, seconds, workers.sent - sent, workers.received - received)
@@ -88,11 +103,15 @@ class Session:
         files.make_private(folder)
         return folder
 
+    def remove_with(self, owner: Owner, folder: str) -> None:
+        """Remove one of the session's folders early, at the first round after `owner` has gone."""
+        self._owned_folders[folder] = str(owner)
+
     def __deepcopy__(self, memo: Any) -> "Session":
         return self  # Clones of an estimator share its session.
 
     def __reduce__(self) -> Any:
-        return _unchanged, (self.engine,)  # Elsewhere, only the settings mean anything.
+        return _unchanged, (self.engine,)  # Another process cannot use the connection.
 
 
 def _unchanged(engine: Engine) -> Engine:
@@ -124,7 +143,8 @@ def session(engine: EngineLike = None, **settings: Any) -> Iterator[Session]:
 @contextmanager
 def _scratch() -> Iterator[Path]:
     """A folder that is locked while in use, so that later sessions can tell if its owner died."""
-    home, name = user_folder(), f"session-{os.urandom(8).hex()}"
+    home = user_folder()
+    name = f"session-{os.urandom(8).hex()}"
     for other in home.glob("session-*"):
         with suppress(OSError), (other / "lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from mapfit.core import files
 from mapfit.core.errors import MapfitError, require
 from mapfit.core.rounds import Round
+from mapfit.core.scratch import user_folder
 from mapfit.engines import bootstrap, remote, spark_worker
 from mapfit.engines.base import Engine, Workers
 
@@ -73,21 +74,23 @@ def on_workers(context: Any, function: Callable[..., Any], *arguments: Any) -> C
     digest = bootstrap.digest(remote.code())
     name = f"mapfit-{digest}.zip"
     if not getattr(context, "_has_mapfit", False):
-        path = bootstrap.user_folder() / name
+        path = user_folder() / name
         if not path.exists():
             files.write(str(path), remote.code())
         context.addFile(str(path))
         context._has_mapfit = True
         if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
             context.pythonExec = sys.executable
-    source, hint = Path(bootstrap.__file__).read_text(), str(remote.PACKAGE)
+    source = remote.installer()
+    hint = str(remote.PACKAGE)
     payload = remote.dumps((function, arguments))
 
     def call(*more: Any) -> Any:
         if "mapfit" not in sys.modules:
             namespace: dict[str, Any] = {}
             exec(source, namespace)
-            namespace["install"](digest, hint, Path(SparkFiles.get(name)).read_bytes)
+            fetch = Path(SparkFiles.get(name)).read_bytes
+            namespace["install"](digest, hint, fetch, "mapfit.engines.spark_worker")
         shipped, first = pickle.loads(payload)
         return shipped(*first, *more)
 
@@ -99,7 +102,8 @@ class _Executors(Workers):
     worth_a_round = 1e9
 
     def __init__(self, spark: Any, name: str, memory: int) -> None:
-        self._context, self._cache = spark.sparkContext, (name, memory)
+        self._context = spark.sparkContext
+        self._cache = (name, memory)
         self._partitions = functools.cache(functools.partial(self._context.parallelize, []))
         self._cores = int(self._context.getConf().get("spark.task.cpus", "1"))
         self.on_this_machine = self._context.master.startswith("local")
@@ -111,11 +115,11 @@ class _Executors(Workers):
     def slots(self) -> int:  # type: ignore[override]
         return max(1, int(self._context.defaultParallelism) // self._cores)
 
-    def run(self, round: Round[P], shards: Sequence[Any]) -> P | None:
-        task, count = remote.Task(round, shards), len(shards)
+    def run(self, round: Round[P], shards: Sequence[Any], owners: frozenset[str]) -> P | None:
+        task = remote.Task(round, shards, owners)
         # Each task maps one whole subtree, so it sends back one partial however many shards it has.
         level = task.level(self.slots)
-        tasks = -(-count >> level)
+        tasks = -(-len(shards) >> level)
         mapping = on_workers(
             self._context, spark_worker.map_subtree, task, level, self._cache, self._cores
         )

@@ -11,8 +11,8 @@ from typing import Any
 
 import mapfit
 from mapfit.core import files, plain
+from mapfit.core.scratch import user_folder
 from mapfit.engines import Session
-from mapfit.engines.bootstrap import user_folder
 
 log = logging.getLogger("mapfit")
 

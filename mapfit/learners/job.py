@@ -1,28 +1,28 @@
 """A job: surveyed and encoded shards on an engine, and the one loop that drives every solver."""
 
-import copy
 import dataclasses
 import functools
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mapfit.core import plain, threads
+from mapfit.core import interrupts, plain, threads
 from mapfit.core.block import Block, join
 from mapfit.core.errors import InputError, quote
 from mapfit.core.rounds import Round, Solver, together
+from mapfit.data.cache import Owner, on_behalf_of
 from mapfit.data.cells import Cells
 from mapfit.data.columns import Columns, Task
 from mapfit.data.dataset import Dataset
+from mapfit.data.encoding import Encoding
 from mapfit.data.rows import Schema
 from mapfit.data.shard import Shard
 from mapfit.engines import EngineLike, Session, session
 from mapfit.learners import checkpoint, inputs, sharding
-from mapfit.learners.profile import Features, profile
+from mapfit.learners.profile import Features, Profile, profile
 from mapfit.mappers import survey
 from mapfit.mappers.chunks import Dealing, class_counts
 from mapfit.reducers import add, concatenate
@@ -33,74 +33,24 @@ S = TypeVar("S", bound=Solver)
 log = logging.getLogger("mapfit")
 
 
+@dataclasses.dataclass(eq=False)
 class Job:
-    """Made by `job`. Its first round has surveyed the data and fixed the encoding."""
+    """Encoded shards, on which rounds can be run. `job` makes one."""
 
-    def __init__(
-        self,
-        session: Session,
-        data: Dataset,
-        task: Task | None,
-        n_shards: int | None,
-        table_scale: str,
-        measure: bool,
-    ) -> None:
-        if n_shards is not None and n_shards < 1:
-            raise InputError(f"the number of shards must be at least 1, not {n_shards}")
-        self.session, self._data = session, data
-        self._first_round = len(session.rounds)
-        columns = Columns(data)
-        schema = columns.for_training(task)
-        shards = sharding.make_shards(session, columns, schema, n_shards)
-        asked = survey.Questions(
-            data.text_mode != "hashing", measure or bool(data.scale), data.most_categories
-        )
-        mapper = functools.partial(survey.survey, asked)
-        found = session.run(Round(mapper, add), shards, "surveying the data")
-        assert found is not None
-        if not (data.holdout or data.cells):
-            shards = sharding.positioned(shards, (found.rows[shard.index] for shard in shards))
-
-        self.scale = data.scale or (table_scale if schema.is_named else "none")
-        if data.through:
-            schema, self.scale = Schema(label=schema.label, weight=schema.weight), "none"
-        self.profile = profile(found, schema, columns, self.scale)
-        self.encoding = encoding = self.profile.encoding
-        is_verbatim = (
-            not (
-                data.holdout
-                or data.cells
-                or data.through
-                or self.profile.unlabelled
-                or self.profile.imputed
-            )
-            and not (encoding.categories or encoding.vocabularies)
-            and encoding.scaling.scale is None
-            and encoding.index_base is None
-            and encoding.is_sparse == bool(found.sparse_chunks)
-        )
-        token = os.urandom(8).hex()
-        self.shards: list[Shard] = [
-            dataclasses.replace(
-                shard, encoding=encoding, key=None if is_verbatim else f"{token}/{shard.index}"
-            )
-            for shard in shards
-        ]
-        self.is_shuffled = all(getattr(source, "is_shuffled", False) for source in columns.sources)
-        self.identity = repr(
-            (
-                None if data.memory else columns.sources,
-                schema,
-                data.holdout,
-                self.scale,
-                data.text_mode,
-                data.vocabulary,
-            )
-        )
-        """What was read, and how, apart from the content of rows in memory."""
-        if encoding.vocabularies:
-            measured = Features.of(self.run(survey.moments, name="measuring the words"))
-            self.profile = dataclasses.replace(self.profile, features=measured)
+    session: Session
+    shards: list[Shard]
+    profile: Profile
+    encoding: Encoding
+    scale: str
+    """How the numbers were scaled."""
+    is_shuffled: bool
+    """Whether `mapfit shard` wrote all the files."""
+    identity: str
+    """What was read, and how, apart from the content of rows in memory."""
+    _data: Dataset
+    _first_round: int
+    _owner: Owner
+    """The owner of what its mappers cache for themselves."""
 
     @property
     def is_in_memory(self) -> bool:
@@ -113,18 +63,13 @@ class Job:
         return Dealing(count, seed, counts.cumsum(axis=0) - counts)
 
     def within(self, cells: Cells) -> "Job":
-        """This job with its encoding, on other cells: those that are kept, or all, a block for
-        each."""
-        other, token = copy.copy(self), os.urandom(8).hex()
-        other.shards = [
-            dataclasses.replace(shard, cells=cells, key=f"{token}/{shard.index}")
-            for shard in self.shards
-        ]
-        return other
+        """This job on the rows of `cells.kept`, or else on all rows, in blocks of one cell each."""
+        shards = [dataclasses.replace(shard, cells=cells) for shard in self.shards]
+        shards = _with_cached_blocks(self.session, self._data, shards)
+        return dataclasses.replace(self, shards=shards)
 
     def sample(self, rows: int, seed: int = 0) -> Block:
-        """About this many random rows, or all if there are no more. They ignore how rows are
-        split."""
+        """About this many random rows, or all if there are no more: the same for any shards."""
         mapper = functools.partial(survey.sample, rows / self.profile.rows, seed)
         blocks = self.run(mapper, concatenate, "sampling")
         return join(blocks)
@@ -146,7 +91,11 @@ class Job:
         name: str = "summing",
     ) -> P:
         """One round: map every shard, and merge the partials."""
-        result = self.session.run(Round(mapper, reducer), self.shards, name)
+        return self._run(Round(mapper, reducer), self.shards, name)
+
+    def _run(self, round: Round[P], tasks: Sequence[Any], name: str) -> P:
+        mapper = functools.partial(on_behalf_of, self._owner, round.mapper)
+        result = self.session.run(Round(mapper, round.reducer), tasks, name)
         return result  # type: ignore[return-value]  # None only if every mapper gave None.
 
     def drive(
@@ -155,8 +104,7 @@ class Job:
         plan: Callable[[list[Any]], Round[list[Any]]] = together,
         tasks: Sequence[Any] = (),
     ) -> list[S]:
-        """Advance all the solvers, in shared rounds, until none asks for more. Returns their
-        states.
+        """Advance the solvers, in shared rounds, until none asks for more, and return them.
 
         `plan` makes one round of their requests. By default each request is itself a `Round`.
         It maps the shards, unless there are other `tasks`.
@@ -173,7 +121,7 @@ class Job:
                 if len(solvers) == 1
                 else f"{len(asking)} fits"
             )
-            results = self.session.run(plan([ask for _, ask in asking]), tasks or self.shards, name)
+            results = self._run(plan([ask for _, ask in asking]), tasks or self.shards, name)
             # NumPy and SciPy each have a pool of BLAS threads, which spin against each other.
             with threads.blas(1):
                 for (solver, _), result in zip(asking, results or (), strict=True):
@@ -185,7 +133,8 @@ class Job:
         return list(solvers)
 
     def _checkpoint(self, solvers: Sequence[Solver]) -> checkpoint.Checkpoint | None:
-        data, cells = self._data, self.shards[0].cells
+        data = self._data
+        cells = self.shards[0].cells
         try:
             start = plain.dumps(
                 [
@@ -220,16 +169,109 @@ def job(
     numbers when the data set names no scaling. Without `measure`, the profile may hold only bounds
     for all features together.
     """
-    with session(engine) as live:
+    with session(engine) as live, interrupts.guarded():
         data = inputs.as_dataset(live, X, y, sample_weight, task)
-        prepared = Job(live, data, task, n_shards, table_scale, measure)
-        if data.classes is not None and (numbers := prepared.encoding.classes) is not None:
-            prepared.encoding = dataclasses.replace(
-                prepared.encoding, classes=data.classes[numbers]
-            )
-        if task == "classify" and len(found := np.asarray(prepared.encoding.classes)) < 2:
-            raise InputError(
-                "a classifier needs at least 2 classes, but there is only one class,"
-                f" {quote(found[0])}"
-            )
-        yield prepared
+        yield _prepare(live, data, task, n_shards, table_scale, measure)
+
+
+def _prepare(
+    live: Session,
+    data: Dataset,
+    task: Task | None,
+    n_shards: int | None,
+    table_scale: str,
+    measure: bool,
+) -> Job:
+    """Cut the data into shards, survey them, and fix the encoding."""
+    if n_shards is not None and n_shards < 1:
+        raise InputError(f"the number of shards must be at least 1, not {n_shards}")
+    first_round = len(live.rounds)
+    columns = Columns(data)
+    schema = columns.for_training(task)
+    shards = sharding.make_shards(live, columns, schema, n_shards)
+    shards, surveyed = _survey(live, data, shards, measure)
+
+    schema, scale = _to_encode(data, schema, table_scale)
+    found = profile(surveyed, schema, columns, scale)
+    shards = [dataclasses.replace(shard, encoding=found.encoding) for shard in shards]
+    if not _is_verbatim(data, surveyed, found):
+        shards = _with_cached_blocks(live, data, shards)
+    if found.encoding.vocabularies:
+        moments = live.run(Round(survey.moments, add), shards, "measuring the words")
+        assert moments is not None
+        found = dataclasses.replace(found, features=Features.of(moments))
+
+    sources = None if data.memory else columns.sources
+    return Job(
+        live,
+        shards,
+        found,
+        _with_users_classes(found.encoding, data, task),
+        scale,
+        is_shuffled=all(getattr(source, "is_shuffled", False) for source in columns.sources),
+        identity=repr((sources, schema, data.holdout, scale, data.text_mode, data.vocabulary)),
+        _data=data,
+        _first_round=first_round,
+        _owner=live.owners.private(),
+    )
+
+
+def _survey(
+    live: Session, data: Dataset, shards: list[Shard], measure: bool
+) -> tuple[list[Shard], survey.Survey]:
+    """Run the first round. Returns the shards, which now know their positions, and its result."""
+    asked = survey.Questions(
+        data.text_mode != "hashing", measure or bool(data.scale), data.most_categories
+    )
+    mapper = functools.partial(survey.survey, asked)
+    surveyed = live.run(Round(mapper, add), shards, "surveying the data")
+    assert surveyed is not None
+    if not (data.holdout or data.cells):
+        shards = sharding.positioned(shards, (surveyed.rows[shard.index] for shard in shards))
+    return shards, surveyed
+
+
+def _to_encode(data: Dataset, schema: Schema, table_scale: str) -> tuple[Schema, str]:
+    """The columns that the encoding takes, and how it scales their numbers."""
+    if data.through:  # Fitted steps have made the features already.
+        return Schema(label=schema.label, weight=schema.weight), "none"
+    return schema, data.scale or (table_scale if schema.is_named else "none")
+
+
+def _is_verbatim(data: Dataset, surveyed: survey.Survey, found: Profile) -> bool:
+    """Whether the rows, as they are read, are the features, so that blocks need no copy."""
+    encoding = found.encoding
+    is_selected = data.holdout or data.cells or found.unlabelled
+    is_transformed = (
+        data.through
+        or found.imputed
+        or encoding.categories
+        or encoding.vocabularies
+        or encoding.scaling.scale is not None
+        or encoding.index_base is not None
+        or encoding.is_sparse != bool(surveyed.sparse_chunks)
+    )
+    return not (is_selected or is_transformed)
+
+
+def _with_cached_blocks(live: Session, data: Dataset, shards: list[Shard]) -> list[Shard]:
+    """The shards, with their blocks cached. Jobs on the same files and encoding share one copy."""
+    if data.memory:  # The user may change arrays in place between fits.
+        owner = live.owners.private()
+    else:
+        first = shards[0]
+        rows = repr((first.rows_owner, len(shards), first.side, first.cells))
+        owner = live.owners.shared("encoded", plain.dumps([rows, first.through, first.encoding]))
+    return [dataclasses.replace(shard, blocks_owner=owner) for shard in shards]
+
+
+def _with_users_classes(encoding: Encoding, data: Dataset, task: Task | None) -> Encoding:
+    """Labels that came as an array are read as class numbers. This puts their names back."""
+    if data.classes is not None and encoding.classes is not None:
+        encoding = dataclasses.replace(encoding, classes=data.classes[encoding.classes])
+    if task == "classify" and len(classes := np.asarray(encoding.classes)) < 2:
+        raise InputError(
+            "a classifier needs at least 2 classes, but there is only one class,"
+            f" {quote(classes[0])}"
+        )
+    return encoding

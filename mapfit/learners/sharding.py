@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import weakref
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,6 +12,7 @@ from mapfit.core.folds import HOLD_OUT, Fold
 from mapfit.core.rounds import Round
 from mapfit.core.threads import spread
 from mapfit.data import delimited
+from mapfit.data.cache import Owner
 from mapfit.data.columns import Columns
 from mapfit.data.dataset import Holdout
 from mapfit.data.rows import Piece, Schema
@@ -43,9 +45,12 @@ def default_count(size: int, slots: int) -> int:
 def make_shards(
     session: Session, columns: Columns, schema: Schema, count: int | None, positions: bool = False
 ) -> list[Shard]:
-    """Shards of rows that are not yet encoded. They know their positions if rows are left out, or
-    on request."""
-    sources, holdout = columns.sources, columns.data.holdout
+    """Cut the data into `count` shards of rows that are not yet encoded.
+
+    A shard's `first` position is set if the data has a hold-out or cells, or with `positions`.
+    """
+    sources = columns.sources
+    holdout = columns.data.holdout
     for source in sources:
         if isinstance(source, TextSource | ColumnarSource):
             session.workers.check_reach(source.file.uri)
@@ -61,9 +66,15 @@ def make_shards(
         size = -(-total // (count or min(wanted, session.workers.slots)))
         cuts = [source.cut(size, finely=True) for source in sources]
     pieces = _align(session, [list(cut) for cut in cuts])
-    if not session.workers.in_process and pieces[0].key is None:
-        pieces = _staged(session, sources[0], pieces, schema)
+    if pieces[0].key is not None:
+        description = repr((schema, [piece.key for piece in pieces]))
+        owner = session.owners.shared("decoded", description.encode())
+    elif session.workers.in_process:
+        owner = session.owners.private()
+    else:
+        owner, pieces = _staged(session, sources[0], pieces, schema)
     shards = group(pieces, count or min(wanted, len(pieces)), schema)
+    shards = [dataclasses.replace(shard, rows_owner=owner) for shard in shards]
     shards = _one_side(session, shards, holdout) if holdout else shards
     if (positions or columns.data.cells) and not holdout:
         shards = counted(session, shards)
@@ -74,6 +85,7 @@ def make_shards(
 
 
 def positioned(shards: list[Shard], counts: Iterable[int]) -> list[Shard]:
+    """The shards with their positions, given how many rows each has."""
     firsts = itertools.accumulate(counts, initial=0)
     return [
         dataclasses.replace(shard, first=first)
@@ -93,15 +105,25 @@ def counted(session: Session, shards: list[Shard]) -> list[Shard]:
     return positioned(shards, session.staged[key])
 
 
-def _staged(session: Session, source: Source, pieces: list[Piece], schema: Schema) -> list[Piece]:
-    """Rows in memory, written once to where the workers can read them."""
-    if (key := (id(source), repr(schema), len(pieces))) not in session.staged:
+def _staged(
+    session: Session, source: Source, pieces: list[Piece], schema: Schema
+) -> tuple[Owner, list[Piece]]:
+    """Rows in memory, written once to where the workers can read them, and their cache's owner.
+
+    The files are removed when neither the source nor a shard refers to that owner any more.
+    """
+    key = (id(source), repr(schema), len(pieces))
+    if key not in session.staged:
         folder = session.folder()
         written = spread(
             lambda i: StagedPiece.of(pieces[i], schema, f"{folder}/{i}"), range(len(pieces))
         )
-        session.staged[key] = written, source  # Holding the source keeps its id from being reused.
-    return list(session.staged[key][0])
+        owner = session.owners.private()
+        session.remove_with(owner, folder)
+        session.staged[key] = owner, written
+        weakref.finalize(source, session.staged.pop, key, None)
+    owner, written = session.staged[key]
+    return owner, list(written)
 
 
 def _inflate(session: Session, sources: list[Source], size: int) -> list[Source]:
