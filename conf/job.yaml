@@ -9,5 +9,6 @@ params:
   C: 1.0
 holdout: 0.2
 promote-if-better: auc
+# min-gain: 0.001
 engine: spark
 work-dir: hdfs://namenode:8020/tmp/mapfit

@@ -1,10 +1,13 @@
 import io
+import signal
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.dummy import DummyRegressor
 
 import mapfit
 from tests import samples
@@ -236,3 +239,85 @@ def test_help_loads_no_numerics_and_predicting_no_cluster_library(cli, python):
 def test_a_missing_extra_says_what_to_install(cli, monkeypatch):
     monkeypatch.setattr("mapfit.core.errors.find_spec", lambda _: None)
     assert "'spark' extra" in cli(*TRAIN, "--engine", "spark").refusal
+
+
+FOREIGN = """
+import atexit, ctypes, os
+from sklearn.dummy import DummyRegressor
+print("imported")
+atexit.register(print, "exiting")
+
+class Chatty(DummyRegressor):
+    def fit(self, X, y):
+        print("from Python")
+        ctypes.CDLL(None).printf(b"from C")
+        os.write(1, b"unbuffered")
+        return super().fit(X, y)
+"""
+ALCHEMY = ("train", "alchemy-regressor", "sales.csv", "--label", "spent", "--model", "m")
+
+
+@pytest.mark.parametrize("chunks", [1, 2])
+def test_a_foreign_librarys_printing_never_spoils_json(chunks, python, tmp_path):
+    (tmp_path / "foreign.py").write_text(FOREIGN)
+    options = ("-p", "estimator=foreign.Chatty", "-p", f"n_chunks={chunks}", "--json")
+    outcome = python("-m", "mapfit", *ALCHEMY, *options)
+    assert outcome.json["live"]
+    assert all(text in outcome.err for text in ("imported", "from Python", "unbuffered"))
+    assert "loading m@1 needs MAPFIT_TRUST=foreign.Chatty" in outcome.err
+
+
+class Mean(DummyRegressor):
+    pass
+
+
+def test_a_model_that_needs_trust_replaces_another_only_if_it_is_trusted(cli, monkeypatch):
+    monkeypatch.setattr("mapfit.models.onnx_export.MAX_WEIGHTS", 0)
+    cli(*ALCHEMY, "-p", "estimator=sklearn.dummy.DummyRegressor")
+    foreign = (*ALCHEMY, "-p", "estimator=tests.test_cli.Mean")
+    needs = "needs MAPFIT_TRUST=tests.test_cli.Mean"
+    refused = cli(*foreign)
+    assert refused.status == 3 and needs in refused.err and mapfit.load("m")
+    assert needs in cli("promote", "m@2").err
+    cli("promote", "m@1")
+    monkeypatch.setenv("MAPFIT_TRUST", "tests.test_cli.Mean")
+    trusted = cli(*foreign)
+    assert trusted.status == 0 and needs in trusted.err
+
+
+class Stubborn(DummyRegressor):
+    """Swallows Ctrl-C, as scikit-learn's MLP does."""
+
+    def fit(self, X, y):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return super().fit(X, y)
+
+
+def test_an_interrupt_that_a_learner_swallows_still_stops_the_fit(cli):
+    options = ("-p", "estimator=tests.test_cli.Stubborn", "-p", "n_chunks=1")
+    assert cli(*ALCHEMY, *options).status == 130 and not Path("m").exists()
+    with pytest.raises(KeyboardInterrupt):
+        mapfit.AlchemyRegressor(Stubborn(), n_chunks=1).fit(*samples.numbers())
+
+
+SIGNALLED = """
+import os, sys
+from libsvm import svm
+from mapfit.cli import main
+sent = []
+def on_print(_):
+    if not sent:
+        sent.append(True)
+        os.kill(os.getpid(), int(sys.argv[1]))
+svm.ctypes_print_null = svm.PRINT_STRING_FUN(on_print)
+main(sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_inside_libsvm_publishes_nothing(number, python, tmp_path):
+    command = ("train", "svc", *TRAIN[2:], "-p", "solver=libsvm")
+    outcome = python("-c", SIGNALLED, int(number), *command)
+    assert outcome.status == 128 + number and "Traceback" not in outcome.err
+    assert not (tmp_path / "store").exists()

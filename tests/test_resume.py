@@ -1,4 +1,6 @@
+import errno
 import logging
+import os
 import signal
 from pathlib import Path
 
@@ -77,3 +79,25 @@ def test_a_checkpoint_serves_only_the_same_data_and_parameters(place, monkeypatc
         resumed = mapfit.LogisticRegression(engine=patient).fit(X, y)
     assert "resuming" in caplog.text
     np.testing.assert_array_equal(resumed.coef_, mapfit.LogisticRegression().fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("words", [("train", "forest"), ("tune", "logistic", "--grid", "C=1,2")])
+def test_a_fit_that_could_not_be_published_is_not_repeated(words, cli, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    X, y = samples.classes()
+    command = (*words, samples.write(Path("data.csv"), X, y), "--work-dir", "work", "--json")
+    command += ("-p", "random_state=0") * (words[1] == "forest")
+    cli(*command, "--model", "a")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        failed = cli(*command, "--model", "b")
+    assert failed.status == 1 and "The fit is kept" in failed.err
+    assert "resuming" not in cli(*command, "--model", "c", "--holdout", 0.5).err
+    monkeypatch.setattr(Session, "run", lambda *_: pytest.fail("it ran a round"))
+    assert cli(*command, "--model", "b").json["live"]
+    assert (
+        Path("a/1/arrays.safetensors").read_bytes() == Path("b/1/arrays.safetensors").read_bytes()
+    )
+    assert not [file for file in Path("work").rglob("*") if file.is_file()]

@@ -74,13 +74,36 @@ def test_a_kill_during_publishing_leaves_no_partial_version(place, step, complet
     assert [version.number for version in versions if version.load()] == complete
     assert store.resolve(f"{place}/m").number == 1
     assert mapfit.save(fitted(), f"{place}/m").endswith(f"@{len(complete) + 1}")
+    if place.startswith("/"):
+        assert not list(Path(place).rglob(".draft*"))
 
 
-def test_an_s3_publisher_that_died_leaves_no_version(aws):
+@pytest.mark.parametrize("place", ["disk", "hdfs"], indirect=True)
+def test_another_machines_draft_is_removed_only_when_it_is_old(place, monkeypatch):
+    samples.put(f"{place}/m/.draft-elsewhere/arrays.safetensors", b"half")
+    mapfit.save(fitted(), f"{place}/m")
+    assert ".draft-elsewhere" in store.entries(f"{place}/m")
+    monkeypatch.setattr(store.atomic, "STALE_SECONDS", -60)
+    mapfit.save(fitted(), f"{place}/m")
+    assert sorted(store.entries(f"{place}/m")) == [".used", "1", "2", "live"]
+
+
+def test_a_draft_that_is_being_published_is_left_alone(tmp_path):
+    with store.atomic.drafted(str(tmp_path), {"file": b"whole"}) as draft:
+        store.atomic.remove_abandoned(str(tmp_path))
+        assert draft.claim("1")
+    assert (tmp_path / "1/file").read_bytes() == b"whole"
+
+
+def test_an_s3_publisher_that_died_leaves_no_version(aws, monkeypatch):
     samples.put("s3://bucket/died/1/.claim", b"")
     samples.put("s3://bucket/died/1/arrays.safetensors", b"half")
     assert mapfit.save(fitted(), "s3://bucket/died").endswith("@2")
     assert [version.number for version in store.Shelf("s3://bucket/died").versions()] == [2]
+    assert store.entries("s3://bucket/died/1")
+    monkeypatch.setattr(store.atomic, "STALE_SECONDS", -60)
+    assert mapfit.save(fitted(), "s3://bucket/died").endswith("@3")
+    assert store.Shelf("s3://bucket/died").numbers() == [2, 3]
 
 
 def test_hdfs_paths_keep_their_odd_characters_and_refusals_are_explained(hadoop, cli):
@@ -104,6 +127,7 @@ def test_a_full_disk_is_one_line_and_leaves_nothing(cli, monkeypatch):
         "train", "ridge", samples.write(Path("data.csv"), X, y), "--model", "m", "--quiet"
     )
     assert (outcome.status, outcome.err.count("\n")) == (1, 1) and "No space left" in outcome.err
+    assert str(Path("m").absolute()) in outcome.err
     assert sorted(Path("m").rglob("*")) == before
 
 
@@ -159,3 +183,16 @@ def test_a_model_that_phones_cannot_run_never_replaces_one_that_they_can(tmp_pat
     with pytest.warns(mapfit.FitWarning, match="no ONNX graph"):
         mapfit.save(fitted(2), tmp_path / "m")
     assert mapfit.load(tmp_path / "m").alpha == 2
+
+
+def test_a_subclass_that_load_refuses_is_announced_and_replaces_nothing(tmp_path, cli):
+    class Mine(mapfit.Ridge):
+        pass
+
+    with pytest.warns(mapfit.FitWarning, match="is live, but mapfit.load cannot open it"):
+        mapfit.save(Mine().fit(X, y), "first")
+    mapfit.save(fitted(), "m")
+    with pytest.warns(mapfit.FitWarning, match="not live: mapfit.load cannot open it"):
+        mapfit.save(Mine().fit(X, y), "m")
+    assert type(mapfit.load("m")) is mapfit.Ridge
+    assert "mapfit.load cannot open m@2" in cli("promote", "m@2").err

@@ -7,6 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -38,6 +39,8 @@ for command in (
     serving.token,
     lending.device,
 ):
+    assert command.callback is not None
+    command.callback = console.with_clean_json(command.callback)
     cli.add_command(command)
 
 
@@ -84,6 +87,9 @@ def main(arguments: Sequence[str] | None = None, mrjob_script: bool = False) -> 
     gc.set_threshold(1_000_000)  # Imports would spend a third of their time collecting.
     os.environ.setdefault("RUST_LOG", "off")  # The HDFS client's failures reach the user as errors.
     status = run(sys.argv[1:] if arguments is None else arguments, mrjob_script)
+    with suppress(OSError):
+        sys.stdout.flush()
+        os.dup2(2, 1)  # What a library prints as the process exits must not follow the results.
     gc.freeze()  # Python would search all those imports for garbage on its way out.
     sys.exit(status)
 

@@ -10,6 +10,7 @@ from mapfit.cli import console, options, summary
 from mapfit.core import files
 from mapfit.core.errors import InputError
 from mapfit.core.manifest import ONNX
+from mapfit.learners.catalogue import ESTIMATORS
 
 if TYPE_CHECKING:
     from mapfit.models.model import Model
@@ -23,7 +24,9 @@ MOST_COEFFICIENTS = 25
 def show(model: str, as_json: bool) -> None:
     """Describe MODEL: its columns, its training, its scores and its coefficients."""
     version = store.resolve(model)
-    loaded, manifest, is_live = version.load(), version.manifest, version == version.shelf.live()
+    loaded = version.load()
+    manifest = version.manifest
+    is_live = version == version.shelf.live()
     linear = _coefficients(loaded)
     if as_json:
         facts = {
@@ -54,7 +57,8 @@ def show(model: str, as_json: bool) -> None:
 
 
 def _coefficients(model: "Model") -> dict[str, Any]:
-    """Errors and p-values have the intercept's last, and null for what was not estimated."""
+    """A linear model's coefficients. Among standard errors and p-values, the intercept's come
+    last, and those that were not estimated are None."""
     import numpy as np
 
     from mapfit.models.predictors import Linear
@@ -75,14 +79,16 @@ def _coefficients(model: "Model") -> dict[str, Any]:
 
 
 def _coefficient_table(linear: dict[str, Any], classes: list[Any] | None) -> list[list[Any]]:
-    header, columns = ["feature"], []
+    header = ["feature"]
+    columns = []
     for place, coef in enumerate(linear["coef"]):
         header += [classes[place] if classes and len(classes) > 2 else "coefficient"]
         columns += [[*coef, linear["intercept"][place]]]
         if "p_values" in linear:
             header += ["std. error", "p-value"]
             columns += [linear["standard_errors"][place], linear["p_values"][place]]
-    names, more = [*linear["feature_names"], "(intercept)"], []
+    names = [*linear["feature_names"], "(intercept)"]
+    more = []
     shown = list(range(len(names) - 1))
     if len(shown) > MOST_COEFFICIENTS and "p_values" not in linear:
         more = [[f"and {len(shown) - MOST_COEFFICIENTS:,} smaller ones: see --json"]]
@@ -112,9 +118,8 @@ def models(location: str, as_json: bool) -> None:
             }
             try:
                 manifest = version.manifest
-                entry |= {key: manifest[key] for key in ("learner", "created", "metrics")} | {
-                    "rows": manifest["training"]["rows"]
-                }
+                entry |= {key: manifest[key] for key in ("learner", "created", "metrics")}
+                entry |= {"rows": manifest["training"]["rows"], "scores": _headline(manifest)}
             except InputError as error:
                 entry["error"] = str(error)
             entries.append(entry)
@@ -128,14 +133,21 @@ def models(location: str, as_json: bool) -> None:
         console.note(f"there are no models in {location}")
 
 
+def _headline(manifest: dict[str, Any]) -> dict[str, float | None]:
+    """The test scores that the version was gated and tuned on, or else its task's usual one."""
+    metrics = manifest["metrics"]
+    chosen = [metrics.get("gate", {}).get("metric"), manifest["training"].get("metric")]
+    usual = [name for name in ("accuracy", "rmse", "distortion") if name in metrics]
+    return {name: metrics.get(name) for name in [*filter(None, chosen)] or usual}
+
+
 def _listing(entry: dict[str, Any]) -> tuple[str, ...]:
     start = (f"{entry['name']}@{entry['version']}", "live" * entry["live"])
     if "error" in entry:
         return (*start, entry["error"])
-    score = "".join(
-        f"{name} {entry['metrics'][name]:.4g}"
-        for name in ("accuracy", "rmse", "distortion")
-        if name in entry["metrics"]
+    score = ", ".join(
+        f"tuned on {name}" if value is None else f"{name} {value:.4g}"
+        for name, value in entry["scores"].items()
     )
     return (*start, entry["learner"], entry["created"], f"{entry['rows']:,}", score)
 
@@ -151,8 +163,17 @@ def promote(model: str) -> None:
         version.file(name)  # A damaged version must not go live.
     version.shelf.promote(version)
     console.print_rows([(f"{version} is live",)])
+    note_caveats(version)
+
+
+def note_caveats(version: store.Version) -> None:
+    """Say who cannot use a version that has just gone live."""
     if not version.runs_on_phones:
-        console.note(f"phones cannot run it: {version.manifest['onnx']['error']}")
+        console.note(f"phones cannot run {version}: {version.manifest['onnx']['error']}")
+    if version.needs_trust:
+        console.note(version.needs_trust)
+    if (learner := version.manifest["learner"]) not in ESTIMATORS:
+        console.note(f"mapfit.load cannot open {version}: {learner} is not one of its estimators")
 
 
 @click.command(short_help="Write a model as ONNX or for LIBSVM's tools.")
@@ -170,7 +191,8 @@ def export(model: str, kind: str, output: str) -> None:
 
     For LIBSVM, a model that scales its input also gets FILE.range, for `svm-scale -r`.
     """
-    version, target = store.resolve(model), files.output(output)
+    version = store.resolve(model)
+    target = files.output(output)
     if kind == "onnx":
         if not version.runs_on_phones:
             raise InputError(f"{version} has no ONNX graph: {version.manifest['onnx']['error']}")
@@ -183,7 +205,8 @@ def export(model: str, kind: str, output: str) -> None:
     from mapfit.models import libsvm_export
 
     loaded = version.load()
-    text, ranges = libsvm_export.model_text(loaded), libsvm_export.range_text(loaded)
+    text = libsvm_export.model_text(loaded)
+    ranges = libsvm_export.range_text(loaded)
     files.write(target, text.encode())
     if ranges:
         files.write(f"{target}.range", ranges.encode())

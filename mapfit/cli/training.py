@@ -1,25 +1,40 @@
 """The command that trains: fit, score, publish."""
 
 import dataclasses
+import functools
+import logging
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from mapfit import store
-from mapfit.cli import console, options, summary
-from mapfit.core.errors import InputError
+from mapfit.cli import console, options, storing, summary
+from mapfit.core import interrupts
+from mapfit.core.errors import InputError, MapfitError
 from mapfit.learners import spelling
 from mapfit.learners.catalogue import LEARNERS, model_of
-from mapfit.metrics import ALL_METRICS, LOWER_IS_BETTER, METRICS
+from mapfit.metrics import ALL_METRICS, METRICS
 
 if TYPE_CHECKING:
     from mapfit.data.dataset import Dataset
+    from mapfit.engines import Session
     from mapfit.learners.base import Estimator
     from mapfit.models.model import Model
 
+Fit = Callable[[Any, "Dataset"], tuple["Model", dict[str, Any]]]
+"""Takes the estimator or pipeline, and the rows. Gives the model, and more entries for --json."""
 NOT_PROMOTED = 3
+AFTER_THE_FIT = {
+    *("model", "test", "threshold", "promote_if_better", "min_gain"),
+    *("as_json", "quiet", "cache_mb", "checkpoint_seconds"),
+}
+"""The options that cannot change a fit, so that a kept fit serves whatever their values."""
+
+log = logging.getLogger("mapfit")
 
 training_options = options.together(
     click.argument("learner", type=click.Choice(list(LEARNERS)), metavar="LEARNER"),
@@ -89,6 +104,12 @@ training_options = options.together(
         metavar="METRIC",
         help="Go live only on beating the live model; otherwise exit with status 3.",
     ),
+    click.option(
+        "--min-gain",
+        type=click.FloatRange(0),
+        metavar="X",
+        help="Go live only on beating the live model's METRIC by at least X.",
+    ),
     options.running,
     options.as_json,
 )
@@ -106,12 +127,8 @@ def train(**given: Any) -> int:
     return run(given, lambda estimator, rows: (model_of(estimator.fit(rows)), {}))
 
 
-def run(
-    given: options.Options, fit: Callable[[Any, "Dataset"], tuple["Model", dict[str, Any]]]
-) -> int:
-    """`fit` takes the estimator or pipeline. It gives the model, and more entries for --json."""
-    from mapfit.learners import scoring
-
+def run(given: options.Options, fit: Fit) -> int:
+    """Fit, score and publish, as `train` and `tune` both do. Returns the exit status."""
     began = time.perf_counter()
     parameters = click.get_current_context().meta.get("params", {}) | spelling.assignments(
         given["param"], "-p"
@@ -124,22 +141,32 @@ def run(
     rows, test, origin = _sides(given)
 
     with options.connected(given) as session:
+        from mapfit.cli.gate import Gate
+        from mapfit.learners import comparison, scoring
 
-        def score(candidate: "Model") -> dict[str, Any]:
-            assert test is not None
-            return scoring.report(
-                candidate,
-                scoring.evaluation(session, candidate, test, given["shards"]),
-                given["beta"],
-            )
-
+        gate = Gate(session, test, given) if test and given["promote_if_better"] else None
         for stage in stages:
             stage.set_params(engine=session, n_shards=given["shards"] or stage.n_shards)
-        model, more = fit(_chained(stages), rows)
-        model = _with_threshold(model, given["threshold"])
-        if test:
-            model = dataclasses.replace(model, metrics=score(model) | {"origin": origin})
-        version, objection = shelf.publish(model, _gate(given["promote_if_better"], model, score))
+
+        def fit_and_record() -> tuple["Model", dict[str, Any]]:
+            model, more = fit(_chained(stages), rows)
+            return comparison.with_provenance(session, model, rows, given["shards"]), more
+
+        if gate and (live := _live(shelf)):
+            gate.check(live)
+        job = ({key: given[key] for key in sorted(given.keys() - AFTER_THE_FIT)}, parameters)
+        with _kept(session, repr((job, rows.sources)), fit_and_record) as (model, more):
+            with interrupts.guarded():
+                model = _with_threshold(model, given["threshold"])
+                if test:
+                    total = scoring.evaluation(session, model, test, given["shards"])
+                    metrics = scoring.report(model, total, given["beta"]) | {"origin": origin}
+                    model = dataclasses.replace(model, metrics=metrics)
+                if gate:
+                    model = gate.judged(model, _live(shelf))
+            version, objection = shelf.publish(
+                model, functools.partial(gate.objection, model) if gate else None
+            )
 
     seconds = time.perf_counter() - began
     if given["as_json"]:
@@ -149,15 +176,57 @@ def run(
         )
     else:
         state = f"{version}, {'stored, not live' if objection else 'live'} ({seconds:.1f} s)"
-        unscored = [("scored", "no rows: see --holdout and --test")]
-        scored = summary.scores(model.metrics, origin) if test else unscored
-        console.print_rows([("model", state), *summary.describe(model), *scored])
+        console.print_rows([("model", state), *summary.describe(model), *_scores(model)])
     if objection:
         console.note(f"{version} is stored but not live: {objection}")
-    elif not version.runs_on_phones:
-        console.note(f"phones cannot run {version}: {version.manifest['onnx']['error']}")
-    is_superseded = (live := shelf.live()) is not None and live.number > version.number
+    else:
+        storing.note_caveats(version)
+    is_superseded = (live := _live(shelf)) is not None and live.number > version.number
     return NOT_PROMOTED if objection and not is_superseded else 0
+
+
+def _live(shelf: store.Shelf) -> store.Version | None:
+    with store.opening_live():
+        return shelf.live()
+
+
+@contextmanager
+def _kept(
+    session: "Session", identity: str, fit: Callable[[], tuple["Model", dict[str, Any]]]
+) -> Iterator[tuple["Model", dict[str, Any]]]:
+    """The result of `fit`, which is kept as a checkpoint until the block has succeeded."""
+    from mapfit.learners.checkpoint import Checkpoint
+    from mapfit.models.format import Model  # This module registers every kind of predictor.
+
+    checkpoint = Checkpoint(session, identity.encode(), content=lambda: "")
+    if state := checkpoint.load():
+        log.warning("resuming from a checkpoint of the finished fit")
+    else:
+        with interrupts.guarded():
+            model, more = fit()
+        state = [vars(model), more]
+        checkpoint.offer(state)
+    try:
+        yield Model(**state[0]), state[1]
+    except InputError:
+        raise
+    except (OSError, MapfitError) as error:
+        with suppress(OSError, TypeError, InputError):
+            checkpoint.save(state)
+            raise MapfitError(f"{error}. The fit is kept: run the command again") from error
+        raise
+    checkpoint.remove()
+
+
+def _scores(model: "Model") -> list[summary.Row]:
+    if not model.metrics:
+        return [("scored", "no rows: see --holdout and --test")]
+    rows = summary.scores(model.metrics, model.metrics["origin"])
+    if "rows" in (gate := model.metrics.get("gate", {})):
+        scores = f"{gate['metric']} {gate['score']:.6g} against {gate['live_score']:.6g}"
+        unseen = f"{summary.counted(gate['rows'], 'row')} that neither trained on"
+        rows.append(("compared", f"{scores} of version {gate['live_version']}, on {unseen}"))
+    return rows
 
 
 def _chained(stages: list["Estimator"]) -> Any:
@@ -170,13 +239,13 @@ def _chained(stages: list["Estimator"]) -> Any:
 
 def _sides(given: options.Options) -> tuple["Dataset", "Dataset | None", str]:
     """The rows to train on, those to score on, and words for where the latter came from."""
-    rows, by = options.dataset(given["data"], given), given["split_by"]
+    # The files are listed once, so that every round sees the same ones while their folder grows.
+    rows = options.dataset(given["data"], given).opened()
     if given["holdout"] is not None:
+        by = given["split_by"]
         origin = f"held out, the latest by {by}" if by else "held out at random"
         return *rows.split(given["holdout"], by, given["seed"]), origin
-    test = options.dataset([given["test"]], given) if given["test"] else None
-    if test:
-        test.open()  # A wrong name should not cost a fit.
+    test = options.dataset([given["test"]], given).opened() if given["test"] else None
     return rows, test, f"of {given['test']}"
 
 
@@ -188,7 +257,8 @@ def check_metric(learner: "Estimator", metric: str) -> None:
 
 
 def _check_scoring(learner: "Estimator", given: options.Options) -> None:
-    has_holdout, threshold = given["holdout"] is not None, given["threshold"]
+    has_holdout = given["holdout"] is not None
+    threshold = given["threshold"]
     if given["test"] and has_holdout:
         raise InputError("give either --test or --holdout, not both")
     if given["split_by"] and not has_holdout:
@@ -199,6 +269,8 @@ def _check_scoring(learner: "Estimator", given: options.Options) -> None:
             raise InputError(
                 "--promote-if-better needs rows to compare on: give --holdout or --test"
             )
+    if given["min_gain"] is not None and not (metric and math.isfinite(given["min_gain"])):
+        raise InputError("--min-gain takes a finite number, and needs --promote-if-better")
     if threshold is not None and not (hasattr(learner, "predict_proba") and 0 < threshold < 1):
         raise InputError(
             "--threshold takes a number between 0 and 1, and needs a learner with probabilities,"
@@ -211,27 +283,3 @@ def _with_threshold(model: "Model", threshold: float | None) -> "Model":
     if threshold is not None and classes is not None and len(classes) != 2:
         raise InputError(f"--threshold needs two classes, and the label has {len(classes)}")
     return dataclasses.replace(model, threshold=threshold)
-
-
-def _gate(
-    metric: str | None, model: "Model", score: Callable[["Model"], dict[str, Any]]
-) -> Callable[[store.Version], str | None] | None:
-    if metric is None:
-        return None
-    if (new := model.metrics.get(metric)) is None:
-        raise InputError(
-            f"{metric} is not defined for these labels, so it cannot decide what goes live"
-        )
-
-    def gate(live: store.Version) -> str | None:
-        try:
-            old = score(live.load()).get(metric)
-        except InputError as error:
-            return f"{live} cannot be scored on the same rows: {error}"
-        if old is None:
-            return f"{live} has no {metric} to compare with"
-        # Two fits of one problem differ by rounding, which is not an improvement.
-        gain = (old - new if metric in LOWER_IS_BETTER else new - old) - 1e-9 * abs(old)
-        return None if gain > 0 else f"its {metric} of {new:.6g} does not beat {old:.6g} of {live}"
-
-    return gate

@@ -1,8 +1,9 @@
 """URIs and the file systems behind them."""
 
+import errno
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -60,13 +61,24 @@ def read(uri: str) -> bytes:
         return bytes(file.read())
 
 
+@contextmanager
+def writing_to(uri: str) -> Iterator[None]:
+    """Name this place in the error if it is full. The system's own error for a write names none."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename is None:
+            error.filename = uri
+        raise
+
+
 def write(uri: str, content: bytes | Iterable[bytes]) -> None:
-    """Write a whole file under its name, or nothing: a retried task may write the same one."""
+    """Write a file atomically, since a retried task may be writing the same one."""
     filesystem, path = locate(uri)
     chunks = [content] if isinstance(content, bytes) else content
     draft = f"{os.path.dirname(path)}/.{os.path.basename(path)}.{os.urandom(6).hex()}"
     try:
-        with filesystem.open(draft, "wb") as file:
+        with writing_to(uri), filesystem.open(draft, "wb") as file:
             for chunk in chunks:
                 file.write(chunk)
         if scheme(uri) == "hdfs":

@@ -6,7 +6,7 @@ import numpy as np
 
 from mapfit.core.plain import plain
 
-HOLD_OUT, CROSS_VALIDATION = 1 << 64, 2 << 64
+HOLD_OUT, CROSS_VALIDATION, THINNING = 1 << 64, 2 << 64, 3 << 64
 """Added to their seeds, so that a learner with the same seed does not draw the same rows."""
 
 
@@ -22,7 +22,7 @@ def lots(position: np.ndarray, seed: int) -> np.ndarray:
 @plain("fold")
 @dataclass(frozen=True)
 class Fold:
-    """The rows whose lot falls in [start, stop)."""
+    """The rows whose random number, from `lots`, falls in [start, stop)."""
 
     start: float
     stop: float

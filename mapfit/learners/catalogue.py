@@ -51,10 +51,11 @@ STEPS = {
     "binarise": "Binarizer",
     "pca": "PCA",
 }
+ESTIMATORS = {*LEARNERS.values(), *STEPS.values()}
 
 
 def estimator_class(name: str) -> "type[Estimator]":
-    if name not in {*LEARNERS.values(), *STEPS.values()}:
+    if name not in ESTIMATORS:
         raise InputError(f"there is no learner {name!r} in this version of mapfit")
     found: type[Estimator] = getattr(importlib.import_module("mapfit"), name)
     return found
@@ -87,15 +88,35 @@ def model_of(estimator: Any) -> "Model":
 
 
 def save(estimator: Any, location: PathLike) -> str:
-    """Publish a fitted estimator or pipeline as a model's next version. Returns its name,
-    NAME@N."""
-    version, objection = store.Shelf(location).publish(model_of(estimator))
+    """Publish a fitted estimator or pipeline as the next version of the model at `location`.
+
+    Returns the version's name, NAME@N. A `FitWarning` says if it did not go live, or if phones or
+    `load` cannot use it as it is.
+    """
+    model = model_of(estimator)
+    refusal = _load_refusal(model)
+    version, objection = store.Shelf(location).publish(model, lambda _: refusal)
     if objection:
-        warnings.warn(f"{version} is stored but not live: {objection}", FitWarning, stacklevel=2)
-    elif not version.runs_on_phones:
-        message = f"{version} has no ONNX graph: {version.manifest['onnx']['error']}"
-        warnings.warn(message, FitWarning, stacklevel=2)
+        caveats: list[str | None] = [f"{version} is stored but not live: {objection}"]
+    else:
+        caveats = [refusal and f"{version} is live, but {refusal}", version.needs_trust]
+        if not version.runs_on_phones:
+            caveats.append(f"{version} has no ONNX graph: {version.manifest['onnx']['error']}")
+    if any(caveats):
+        warnings.warn("; ".join(filter(None, caveats)), FitWarning, stacklevel=2)
     return str(version)
+
+
+def _load_refusal(model: "Model") -> str | None:
+    """Why `load` could not make an estimator of this model, if it could not."""
+    try:
+        estimator_class(model.learner)(**model.parameters)
+    except (InputError, TypeError):
+        return (
+            f"mapfit.load cannot open it, as your {model.learner} is not one of mapfit's own"
+            " estimators. The command line can still predict with it"
+        )
+    return None
 
 
 def load(location: PathLike) -> "Estimator":

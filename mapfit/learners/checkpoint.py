@@ -11,6 +11,7 @@ from typing import Any
 
 import mapfit
 from mapfit.core import files, plain
+from mapfit.core.errors import InputError
 from mapfit.core.scratch import user_folder
 from mapfit.engines import Session
 
@@ -22,16 +23,21 @@ KEPT_SECONDS = 14 * 86400
 
 
 class Checkpoint:
-    """`identity` is cheap, and names the file. `content` is a costly digest of in-memory rows,
-    which is computed only if there is something to save or to resume."""
+    """One job's saved state. `identity` describes the job, and names the file.
+
+    `content` gives a digest of the job's in-memory rows. That is costly, so it is called only if
+    there is something to save or to resume.
+    """
 
     def __init__(self, session: Session, identity: bytes, content: Callable[[], str]) -> None:
         self._folder = f"{session.work_dir or user_folder()}/checkpoints"
         self._uri = (
             f"{self._folder}/{hashlib.sha256(mapfit.__version__.encode() + identity).hexdigest()}"
         )
-        self._interval, self._digest_rows = session.engine.checkpoint_seconds, content
-        self._due, self._exists = time.monotonic() + self._interval, False
+        self._digest_rows = content
+        self._interval = session.engine.checkpoint_seconds
+        self._due = time.monotonic() + self._interval
+        self._exists = False
         for old in user_folder().glob("checkpoints/*"):
             with suppress(OSError):
                 if old.stat().st_mtime < time.time() - KEPT_SECONDS:
@@ -42,6 +48,7 @@ class Checkpoint:
         return self._digest_rows()
 
     def load(self) -> Any | None:
+        """The state that the same job saved, if it did."""
         try:
             data = files.read(self._uri)
         except FileNotFoundError:
@@ -49,7 +56,12 @@ class Checkpoint:
         if data[:32] != hashlib.sha256(data[32:]).digest():
             log.warning("the checkpoint %s is damaged, so the fit starts again", self._uri)
             return None
-        content, state = plain.loads(data[32:])
+        try:
+            content, state = plain.loads(data[32:])
+        except InputError as error:
+            log.warning("the fit starts again, as its checkpoint cannot be used: %s", error)
+            self._exists = True
+            return None
         self._exists = content == self._content
         return state if self._exists else None
 
@@ -59,15 +71,19 @@ class Checkpoint:
         if began < self._due:
             return
         try:
-            data = plain.dumps([self._content, state])
-            files.make_private(self._folder)
-            files.write(self._uri, [hashlib.sha256(data).digest(), data])
-            self._exists = True
-        except (OSError, TypeError) as error:
+            self.save(state)
+        except (OSError, TypeError, InputError) as error:
             log.warning("this fit will not be resumable: %s", error)
             self._interval = float("inf")
         now = time.monotonic()
         self._due = now + (self._interval and max(self._interval, (now - began) / MOST_OVERHEAD))
+
+    def save(self, state: Any) -> None:
+        """Save the state now."""
+        data = plain.dumps([self._content, state])
+        files.make_private(self._folder)
+        files.write(self._uri, [hashlib.sha256(data).digest(), data])
+        self._exists = True
 
     def remove(self) -> None:
         if self._exists:

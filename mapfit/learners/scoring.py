@@ -32,9 +32,18 @@ def prepare(
     n_shards: int | None,
     labelled: bool,
     keep: Sequence[str] = (),
+    order: str | None = None,
 ) -> tuple[Model, list[Shard]]:
-    columns, encoding = Columns(data), model.encoding
-    schema = dataclasses.replace(columns.for_model(encoding, labelled), keep=list(keep))
+    """The model as it is sent to the workers, and shards of the columns that it needs.
+
+    Those are its features, its label if `labelled`, the columns to `keep` beside predictions, and
+    a column to read as the rows' `order`.
+    """
+    model = dataclasses.replace(model, provenance=None)
+    encoding = model.encoding
+    columns = Columns(data)
+    ordered = Columns(data.split(0.5, by=order)[0]) if order else columns
+    schema = dataclasses.replace(ordered.for_model(encoding, labelled), keep=list(keep))
     if columns.is_libsvm and list(keep) not in ([], ["label"]):
         raise InputError(f"{data.name}: of LIBSVM text, only 'label' can be kept")
     shards = make_shards(session, columns, schema, n_shards)

@@ -171,7 +171,11 @@ def _one_side(session: Session, shards: list[Shard], holdout: Holdout) -> list[S
     if holdout.by is None:
         side = Side(holdout.is_test, fold=Fold(0.0, holdout.fraction, HOLD_OUT + holdout.seed))
     else:
-        sample = session.run(Round(survey.sample_order, add), shards, "finding the latest rows")
+        key = (repr(shards[0].schema), *(piece.key for shard in shards for piece in shard.pieces))
+        if key not in session.staged or None in key:
+            round = Round(survey.sample_order, add)
+            session.staged[key] = session.run(round, shards, "finding the latest rows")
+        sample = session.staged[key]
         values, ties = np.unique(sample.values if sample else [], return_counts=True)
         if len(values) < 2:
             raise InputError(

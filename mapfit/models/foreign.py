@@ -75,16 +75,25 @@ class Foreign(Shares):
     def of_plain(cls, skops: np.ndarray, output: str) -> "Foreign":
         from skops import io
 
-        data, named = skops.tobytes(), os.environ.get("MAPFIT_TRUST", "").split(",")
-        types = io.get_untrusted_types(data=data)
-        modules = tuple(name for name in TRUSTED if name.endswith("."))
-        if unknown := [
-            name
-            for name in types
-            if name not in (*TRUSTED, *named) and not name.startswith(modules)
-        ]:
+        data = skops.tobytes()
+        if unknown := untrusted(needs_trust(data)):
             raise InputError(
                 "the model holds types that are not trusted. If you trust them, set"
                 f" MAPFIT_TRUST={','.join(unknown)}"
             )
-        return cls(io.loads(data, trusted=types), output)
+        return cls(io.loads(data, trusted=io.get_untrusted_types(data=data)), output)
+
+
+def needs_trust(data: bytes) -> list[str]:
+    """The types in a skops file that are loaded only if $MAPFIT_TRUST names them."""
+    from skops import io
+
+    modules = tuple(name for name in TRUSTED if name.endswith("."))
+    types = io.get_untrusted_types(data=data)
+    return [name for name in types if name not in TRUSTED and not name.startswith(modules)]
+
+
+def untrusted(types: list[str]) -> list[str]:
+    """Those of the types that $MAPFIT_TRUST does not name."""
+    named = os.environ.get("MAPFIT_TRUST", "").split(",")
+    return [name for name in types if name not in named]

@@ -16,7 +16,7 @@ from mapfit.core.manifest import ARRAYS, FORMAT_VERSION, MANIFEST, ONNX, seal, v
 from mapfit.models import ensembles, foreign, ratings, trees  # noqa: F401  They register their classes.
 from mapfit.models.model import Model
 
-_STATE = ("parameters", "encoding", "predictor", "guess", "threshold")
+_STATE = ("parameters", "encoding", "predictor", "guess", "threshold", "provenance")
 
 
 def pack(model: Model) -> dict[str, bytes]:
@@ -31,7 +31,9 @@ def pack(model: Model) -> dict[str, bytes]:
         files[ONNX], onnx = export(model)
     except ExportError as error:
         onnx = {"error": str(error)}
-    classes, schema = model.encoding.classes, model.encoding.schema
+    classes = model.encoding.classes
+    schema = model.encoding.schema
+    skops = [array.tobytes() for path, array in arrays.items() if path.endswith(".skops")]
     manifest = {
         "format_version": FORMAT_VERSION,
         "mapfit_version": mapfit.__version__,
@@ -43,6 +45,7 @@ def pack(model: Model) -> dict[str, bytes]:
         "training": model.training,
         "metrics": model.metrics,
         "onnx": onnx,
+        "trust": sorted({name for data in skops for name in foreign.needs_trust(data)}),
         "files": {
             name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
             for name, data in files.items()
@@ -57,7 +60,7 @@ def unpack(name: str, manifest: dict[str, Any], read: Callable[[str], bytes]) ->
     data = verified(name, manifest, ARRAYS, read)
     try:
         arrays = safetensors.numpy.load(data)
-        state = {key: plain.rebuild(manifest[key], arrays) for key in _STATE}
+        state = {key: plain.rebuild(manifest[key], arrays) for key in _STATE if key in manifest}
         return Model(
             manifest["learner"], training=manifest["training"], metrics=manifest["metrics"], **state
         )

@@ -11,6 +11,7 @@ from mapfit.core.errors import InputError
 from mapfit.data.encoding import Encoding
 from mapfit.data.rows import Rows
 from mapfit.models.predictors import Predictor, Transformation
+from mapfit.models.provenance import Provenance
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Model:
     threshold: float | None = None
     """The probability above which the second of two classes is predicted."""
     metrics: dict[str, Any] = field(default_factory=dict)
+    provenance: Provenance | None = None
+    """Which rows it trained on, if `mapfit train` or `mapfit tune` made it."""
 
     @property
     def task(self) -> str:

@@ -1,15 +1,21 @@
 """The store's one primitive: make a folder of files under a name, whole and only if it is free."""
 
 import errno
+import fcntl
 import os
+import socket
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from mapfit.core import files
 from mapfit.core.errors import InputError
 
 SCHEMES = ("file", "hdfs", "s3")
+STALE_SECONDS = 86400
+"""A draft that no lock vouches for, as on HDFS or from another machine, is removed at this age."""
 
 
 def check_scheme(uri: str) -> None:
@@ -24,13 +30,20 @@ class Draft:
 
     def __init__(self, parent: str, contents: dict[str, bytes]) -> None:
         self._filesystem, self._parent = files.locate(parent)
-        self._scheme, self._contents = files.scheme(parent), contents
-        self.path = f"{self._parent}/.draft-{os.urandom(8).hex()}"
+        self._scheme = files.scheme(parent)
+        self._contents = contents
+        self.path = f"{self._parent}/{_own_prefix()}{os.urandom(8).hex()}"
 
-    def write(self) -> None:
+    def write(self, cleanup: ExitStack) -> None:
+        """Write the files. On local disk, the draft stays locked until `cleanup` closes."""
         if self._scheme == "s3":
             return
         self._filesystem.makedirs(self.path)
+        if self._scheme == "file":
+            lock = os.open(self.path, os.O_RDONLY)
+            cleanup.callback(os.close, lock)
+            with suppress(OSError):  # Some network mounts cannot lock a folder.
+                fcntl.flock(lock, fcntl.LOCK_EX)
         for name, data in self._contents.items():
             with self._filesystem.open(f"{self.path}/{name}", "wb") as file:
                 file.write(data)
@@ -62,13 +75,63 @@ class Draft:
 
 @contextmanager
 def drafted(parent: str, contents: dict[str, bytes]) -> Iterator[Draft]:
+    """A draft in the folder `parent`, which is removed unless it claims a name."""
     draft = Draft(parent, contents)
-    try:
-        draft.write()
-        yield draft
-    finally:
+    with ExitStack() as cleanup, files.writing_to(parent):
         if files.scheme(parent) != "s3":
-            files.remove(files.sibling(parent, draft.path))
+            cleanup.callback(files.remove, files.sibling(parent, draft.path))
+        draft.write(cleanup)
+        yield draft
+
+
+def remove_abandoned(parent: str) -> None:
+    """Remove the drafts that killed publishers left in a folder."""
+    filesystem, path = files.locate(parent)
+    try:
+        listed = filesystem.ls(path, detail=True)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for entry in listed:
+        draft = entry["name"].rstrip("/")
+        name = draft.rpartition("/")[2]
+        is_from_here = files.scheme(parent) == "file" and name.startswith(_own_prefix())
+        with suppress(OSError):
+            if name.startswith(".draft-") and (
+                is_stale(entry) or (is_from_here and _is_unlocked(draft))
+            ):
+                # Renaming comes first, so that a slow publisher cannot publish half of it.
+                filesystem.mv(draft, f"{path}/.removed{name}")
+                name = f".removed{name}"
+            if name.startswith(".removed.draft-"):
+                filesystem.rm(f"{path}/{name}", recursive=True)
+
+
+def is_stale(info: dict[str, Any]) -> bool:
+    """Whether an entry of a listing, from any of the file systems, was last changed long ago."""
+    if "LastModified" in info:
+        changed = info["LastModified"].timestamp()
+    else:
+        changed = info["mtime"] if "mtime" in info else info["modification_time"] / 1000
+    return bool(changed < time.time() - STALE_SECONDS)
+
+
+def _own_prefix() -> str:
+    """How this machine's drafts are named. Only their locks are certain to be seen from here."""
+    return f".draft-{zlib.crc32(socket.gethostname().encode()):08x}-"
+
+
+def _is_unlocked(draft: str) -> bool:
+    """An empty draft does not count, as its publisher may be about to lock it."""
+    if not os.listdir(draft):
+        return False
+    lock = os.open(draft, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(lock)
+    return True
 
 
 def _claim_objects(filesystem: Any, target: str, contents: dict[str, bytes]) -> bool:

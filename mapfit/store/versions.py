@@ -10,13 +10,14 @@ publishers cannot both act on the same view of what is live.
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from mapfit.core import files, manifest
-from mapfit.core.errors import InputError
+from mapfit.core import files, interrupts, manifest
+from mapfit.core.errors import InputError, MapfitError
 from mapfit.core.files import PathLike
 from mapfit.store import atomic
 
@@ -35,6 +36,15 @@ def entries(uri: str) -> list[str]:
 
 def _numbers(uri: str) -> list[int]:
     return sorted(int(name) for name in entries(uri) if re.fullmatch(r"[1-9][0-9]*", name))
+
+
+@contextmanager
+def opening_live() -> Iterator[None]:
+    """To a publisher, a live model that cannot be opened is a failure, not bad input."""
+    try:
+        yield
+    except InputError as error:
+        raise MapfitError(f"the live model cannot be opened: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,12 @@ class Version:
     def runs_on_phones(self) -> bool:
         return manifest.ONNX in self.manifest["files"]
 
+    @property
+    def needs_trust(self) -> str | None:
+        """What those who load this version must do first, if it holds another library's types."""
+        types = ",".join(self.manifest.get("trust", ()))
+        return f"loading {self} needs MAPFIT_TRUST={types}" if types else None
+
     def checksum(self, name: str) -> str:
         listed = self.manifest["files"].get(name)
         return listed["sha256"] if listed else hashlib.sha256(self.file(name)).hexdigest()
@@ -83,7 +99,8 @@ class Shelf:
 
     def __init__(self, location: PathLike, name: str | None = None) -> None:
         """`name` is what messages call it."""
-        self.name, self.uri = name or str(location).rstrip("/"), files.absolute(location)
+        self.name = name or str(location).rstrip("/")
+        self.uri = files.absolute(location)
 
     def numbers(self) -> list[int]:
         return _numbers(self.uri)
@@ -97,7 +114,10 @@ class Shelf:
         return self._pointer()[1]
 
     def check_writable(self) -> None:
-        """Fail now, rather than after training, if nothing could be published here."""
+        """Fail now, rather than after training, if nothing could be published here.
+
+        This first removes what killed publishers left, which may be what fills the disk.
+        """
         atomic.check_scheme(self.uri)
         if re.search(r"@\d+$", self.uri):
             raise InputError(
@@ -107,7 +127,10 @@ class Shelf:
         if files.scheme(self.uri) == "s3":
             if not filesystem.exists(path.partition("/")[0]):
                 raise InputError(f"{self.name}: there is no such bucket")
+            self._remove_unfinished()
             return
+        for folder in (self.uri, f"{self.uri}/live"):
+            atomic.remove_abandoned(folder)
         while not (is_there := filesystem.exists(path)) and path.count("/") > 1:
             path = path.rpartition("/")[0]
         if is_there and not filesystem.isdir(path):
@@ -120,7 +143,9 @@ class Shelf:
         from mapfit.models.format import pack
 
         self.check_writable()
-        with atomic.drafted(self.uri, pack(model)) as draft:
+        with interrupts.guarded():
+            contents = pack(model)
+        with atomic.drafted(self.uri, contents) as draft:
             number = max([0, *self.numbers(), *_numbers(f"{self.uri}/.used")]) + 1
             while not draft.claim(str(number)):
                 number += 1
@@ -128,7 +153,7 @@ class Shelf:
         return Version(self, number)
 
     def remove(self, version: Version) -> None:
-        """If it is live, nothing is afterwards. Readers see it whole or not at all."""
+        """Delete a version atomically. If it was live, the model then has no live version."""
         self._mark_used(version.number)
         filesystem, path = files.locate(self.uri)
         if version == self.live():
@@ -140,21 +165,33 @@ class Shelf:
             filesystem.mv(folder, folder := f"{path}/.removed-{version.number}")
         filesystem.rm(folder, recursive=True)
 
+    def _remove_unfinished(self) -> None:
+        """S3 has no drafts. A publisher that died there leaves a version without a manifest."""
+        filesystem, path = files.locate(self.uri)
+        for number in set(self.numbers()) - set(_numbers(f"{self.uri}/.used")):
+            with suppress(OSError):
+                objects = filesystem.find(f"{path}/{number}", detail=True)
+                is_complete = f"{path}/{number}/{manifest.MANIFEST}" in objects
+                if not is_complete and all(map(atomic.is_stale, objects.values())):
+                    self._mark_used(number)
+                    filesystem.rm(list(objects))
+
     def _mark_used(self, number: int) -> None:
         filesystem, path = files.locate(f"{self.uri}/.used")
         if files.scheme(self.uri) != "s3":
             filesystem.makedirs(path, exist_ok=True)
-        filesystem.pipe_file(f"{path}/{number}", b"")
+        with files.writing_to(self.uri):
+            filesystem.pipe_file(f"{path}/{number}", b"")
 
     def promote(
         self, version: Version, objection: Callable[[Version], str | None] | None = None
     ) -> str | None:
-        """Make a version live, unless `objection(live version)` gives a reason, which is
-        returned."""
+        """Make a version live, unless `objection(live version)` gives a reason. Returns that."""
         atomic.check_scheme(self.uri)
         with atomic.drafted(f"{self.uri}/live", {"version": b"%d\n" % version.number}) as draft:
             while True:
-                entry, live = self._pointer()
+                with opening_live():
+                    entry, live = self._pointer()
                 if objection and live and (reason := objection(live)):
                     return reason
                 if draft.claim(str(entry + 1)):
@@ -164,16 +201,22 @@ class Shelf:
         self, model: "Model", gate: Callable[[Version], str | None] | None = None
     ) -> tuple[Version, str | None]:
         """Store a model and make it live. Returns its version, and the reason if it is not live."""
+        from mapfit.models.foreign import untrusted
+
         version = self.add(model)
 
         def objection(live: Version) -> str | None:
             if live.number > version.number:
                 return f"{live} was published meanwhile"
-            if not version.runs_on_phones and live.runs_on_phones:
-                return (
-                    f"phones can run {live}, but not this version:"
-                    f" {version.manifest['onnx']['error']}"
-                )
+            types = set(untrusted(version.manifest["trust"]))
+            with opening_live():
+                if not version.runs_on_phones and live.runs_on_phones:
+                    return (
+                        f"phones can run {live}, but not this version:"
+                        f" {version.manifest['onnx']['error']}"
+                    )
+                if types and types - set(live.manifest.get("trust", ())):
+                    return f"{version.needs_trust}. Set that wherever it is used, and promote it"
             return gate(live) if gate else None
 
         return version, self.promote(version, objection)

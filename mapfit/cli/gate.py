@@ -1,0 +1,125 @@
+"""`--promote-if-better`: whether a new model may replace the live one."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mapfit import store
+from mapfit.cli.options import Options
+from mapfit.core.errors import InputError, quote
+from mapfit.data.columns import Columns
+from mapfit.data.dataset import Dataset
+from mapfit.data.rows import Label
+from mapfit.data.table import folded
+from mapfit.engines import Session
+from mapfit.learners.comparison import Comparison
+from mapfit.metrics import LOWER_IS_BETTER, METRICS
+from mapfit.models.model import Model
+
+UNGATED = "train once without --promote-if-better"
+ROUNDING = 1e-9
+"""Two fits of one problem may differ by this share of a score, which is no improvement."""
+
+
+class Gate:
+    """Compares with the live model on rows of `test`. Where it cannot, it raises an error."""
+
+    def __init__(self, session: Session, test: Dataset, given: Options) -> None:
+        self._session = session
+        self._test = test
+        self._given = given
+        self._metric = given["promote_if_better"]
+        self._opened: dict[store.Version, tuple[Model, Comparison]] = {}
+        self._outcomes: dict[store.Version, dict[str, Any]] = {}
+
+    def check(self, live: store.Version) -> None:
+        """Raise what can be known before the fit."""
+        _, comparison = self._open(live)
+        with self._comparing(live):
+            comparison.check()
+
+    def judged(self, model: Model, live: store.Version | None) -> Model:
+        """The new model, with the comparison among its metrics."""
+        if model.metrics.get(self._metric) is None:
+            raise InputError(
+                f"{self._metric} is not defined for these labels, so it cannot decide what goes"
+                " live"
+            )
+        outcome = self._outcome(model, live) if live else {"metric": self._metric}
+        return dataclasses.replace(model, metrics=model.metrics | {"gate": outcome})
+
+    def objection(self, model: Model, live: store.Version) -> str | None:
+        """Why the new model should not go live, if it should not."""
+        outcome = self._outcome(model, live)
+        new, old = outcome["score"], outcome["live_score"]
+        gain = old - new if self._metric in LOWER_IS_BETTER else new - old
+        rounding = ROUNDING * abs(old)
+        wanted = self._given["min_gain"] or 0
+        if gain > rounding and gain >= wanted - rounding:
+            return None
+        margin = f" by {wanted:g}" if wanted else ""
+        return f"its {self._metric} of {new:.6g} does not beat {old:.6g} of {live}{margin}"
+
+    def _outcome(self, model: Model, live: store.Version) -> dict[str, Any]:
+        if live not in self._outcomes:
+            loaded, comparison = self._open(live)
+            _check_label(live, loaded, model.encoding.schema.label)
+            with self._comparing(live):
+                old, new = comparison.reports(model, self._given["beta"])
+                if old.get(self._metric) is None or new.get(self._metric) is None:
+                    raise InputError(
+                        f"{self._metric} is not defined for both models on the {new['rows']:,} rows"
+                        " that neither trained on"
+                    )
+            self._outcomes[live] = {
+                "metric": self._metric,
+                "rows": new["rows"],
+                "score": new[self._metric],
+                "live_version": live.number,
+                "live_score": old[self._metric],
+            }
+        return self._outcomes[live]
+
+    def _open(self, live: store.Version) -> tuple[Model, Comparison]:
+        if live not in self._opened:
+            with store.opening_live():
+                model = live.load()
+            if self._test.label:
+                with self._comparing(live):
+                    label = Columns(self._test).for_model(model.encoding, labelled=True).label
+                _check_label(live, model, label)
+            scored = METRICS.get(model.task, METRICS["unsupervised"])
+            if self._metric not in scored or (self._metric == "log_loss" and not model.has_chances):
+                raise InputError(
+                    f"{live} is not scored by {self._metric}: compare by another metric, or"
+                    f" {UNGATED}"
+                )
+            if model.provenance is None:
+                raise InputError(
+                    f"{live} does not record which rows it trained on, as it was saved from Python"
+                    f" or by an earlier mapfit, so it cannot be compared fairly: {UNGATED}"
+                )
+            with self._comparing(live):
+                comparison = Comparison(self._session, model, self._test, self._given["shards"])
+            self._opened[live] = model, comparison
+        return self._opened[live]
+
+    @contextmanager
+    def _comparing(self, live: store.Version) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(
+                f"cannot compare with {live}: {error}. Give --test rows that are new, or the data"
+                f" and hold-out options that it was trained with, or {UNGATED}"
+            ) from error
+
+
+def _check_label(live: store.Version, model: Model, label: Label | None) -> None:
+    own = model.encoding.schema.label
+    if folded(str(own)) != folded(str(label)):
+        raise InputError(
+            f"{live} predicts {quote(own)}, not {quote(label)}, so their scores cannot be compared:"
+            f" give another --model, or {UNGATED}"
+        )

@@ -1,0 +1,107 @@
+"""Scoring two models on the rows that neither has trained on."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mapfit.core.folds import THINNING, lots
+from mapfit.core.rounds import fold
+from mapfit.data.encoding import Encoding
+from mapfit.data.rows import Rows
+from mapfit.data.shard import Shard, Side
+from mapfit.mappers.fingerprints import fingerprints, is_labelled
+from mapfit.mappers.scoring import Evaluation, evaluate_rows
+from mapfit.models.model import Model
+from mapfit.models.provenance import RowFilter
+from mapfit.reducers import add
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Picks, from the rows now at hand, those that a model has not trained on."""
+
+    found: np.ndarray
+    """For each of its input files that is here: its first position now and then, and its rows."""
+    edited: np.ndarray
+    """The same, for the files that are here with their labels, but with other features."""
+    side: Side | None
+    """Its hold-out."""
+    trained: RowFilter
+    are_others_new: bool
+    """Whether the rows outside `found` are new, even if their features repeat a trained row's."""
+    are_later_new: bool
+    """The same, for the rows that come after the cut of its hold-out."""
+    thinning: float
+    """The share of the held-out rows in `found` to take."""
+
+    def of(self, encoding: Encoding, rows: Rows) -> np.ndarray:
+        """Whether each of some consecutive rows is unseen."""
+        is_found, was_held_out = self._within(self.found, rows)
+        was_held_out &= lots(np.asarray(rows.position), THINNING) < self.thinning
+        if self.are_others_new or is_found.all():
+            return was_held_out | ~is_found
+        is_new = self.trained.lacks(fingerprints(encoding, rows))
+        if self.side and self.are_later_new:
+            is_new |= self.side.holds_out(rows)
+        is_new &= self._within(self.edited, rows)[1]
+        return np.where(is_found, was_held_out, is_new)
+
+    def _within(self, files: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each row lies in one of these files, and whether it was trained on in none."""
+        position = np.asarray(rows.position)
+        is_inside = np.zeros(len(rows), bool)
+        is_untrained = np.ones(len(rows), bool)
+        starts, _, counts = files.T
+        overlaps = (starts <= position[-1]) & (position[0] < starts + counts)
+        for start, old_start, count in files[overlaps]:
+            part = slice(*np.searchsorted(position, [start, start + count]))
+            as_then = dataclasses.replace(rows[part], position=position[part] - start + old_start)
+            is_inside[part] = True
+            is_untrained[part] &= self.side.holds_out(as_then) if self.side else False
+        return is_inside, is_untrained
+
+
+@dataclass(frozen=True)
+class Contestant:
+    """A model in a comparison. With no `unseen`, it trained on none of the rows of its shards."""
+
+    model: Model
+    unseen: Unseen | None = None
+
+    def positions(self, shard: Shard) -> np.ndarray:
+        """Those of the shard's labelled rows that it has not trained on."""
+        parts = [np.zeros(0, np.int64)]
+        for rows in shard.rows():
+            is_fair = is_labelled(rows)
+            if self.unseen:
+                is_fair &= self.unseen.of(self.model.encoding, rows)
+            parts.append(np.asarray(rows.position)[is_fair])
+        return np.concatenate(parts)
+
+
+def _shared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return first[np.isin(first, second)]
+
+
+def count_fair(contestants: Sequence[Contestant], shards: Sequence[Shard]) -> tuple[int, int]:
+    """How many rows neither of two models trained on, and how many the second did not."""
+    first, second = map(Contestant.positions, contestants, shards)
+    return len(_shared(first, second)), len(second)
+
+
+def evaluate_fair(
+    contestants: Sequence[Contestant], shards: Sequence[Shard]
+) -> list[Evaluation | None]:
+    """Evaluate two models on the rows that neither trained on.
+
+    `shards` holds the same shard twice, as each model reads it.
+    """
+    fair = _shared(*map(Contestant.positions, contestants, shards))
+
+    def evaluation(model: Model, shard: Shard) -> Evaluation | None:
+        chosen = (rows[np.isin(np.asarray(rows.position), fair)] for rows in shard.rows())
+        return fold(add, (evaluate_rows(model, rows) for rows in chosen if len(rows)))
+
+    return [evaluation(one.model, shard) for one, shard in zip(contestants, shards, strict=True)]
