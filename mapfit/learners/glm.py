@@ -24,9 +24,10 @@ from mapfit.models.predictors import Linear
 from mapfit.reducers import add
 from mapfit.solvers import inference
 from mapfit.solvers.descent import METHODS, Descent
-from mapfit.solvers.glm.fit import Fit, Objective
+from mapfit.solvers.glm.fit import Fit
 from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Logistic, Loss, Softmax, Squared, Tweedie
+from mapfit.solvers.glm.objective import Objective
 from mapfit.solvers.glm.sums import Curvature, Query
 from mapfit.solvers.preconditioners import Cholesky, Diagonal
 from mapfit.solvers.proximal import Proximal
@@ -45,7 +46,10 @@ BLOCK_ROWS = 10
 
 TROUBLE = {
     "max_iter": "it reached max_iter. Raise that, or use solver='auto'",
-    "stalled": "rounding errors stopped the line search. Scale the features, or raise tol",
+    "stalled": (
+        "rounding errors stopped its progress. Look for placeholders such as 99999999, scale the"
+        " features, or raise tol"
+    ),
     "separable": (
         "some classes are separable, so without a penalty there is no optimum. Use a finite C"
     ),
@@ -70,7 +74,7 @@ class Problem:
 class Glm(Estimator):
     """`solver` is "auto", "newton", "lbfgs", "cg" (conjugate gradient) or "gd" (batch gradient
     descent). A fit has converged when the next step promises less than tol^2 / 2 of the
-    objective."""
+    objective, and the gradient's terms cancel in every column that holds outliers."""
 
     _rules: ClassVar[dict[str, Rule]] = {"solver": one_of(*SOLVERS)}
     _: KW_ONLY
@@ -108,7 +112,10 @@ class Glm(Estimator):
         reach = np.append((features.high - features.low) / scale, 1.0) * (not is_squared)
         is_free = np.append(variance > 0, self.fit_intercept)
         feature = problem.intercept_feature or np.inf
-        objective = Objective(loss, l2, frame, is_free, reach, factors, cells, l2 / feature**2)
+        origin = np.clip(0.0, features.low, features.high) * self.fit_intercept
+        objective = Objective(
+            loss, l2, frame, is_free, reach, origin, factors, cells, l2 / feature**2
+        )
 
         start = np.zeros((len(scale) + 1, loss.outputs))
         start[-1] = problem.intercept if self.fit_intercept else 0.0
@@ -269,7 +276,7 @@ def start_from_shards(job: Job, fits: list[Fit]) -> None:
     for fit, total in zip(fits, job.run(mapper, name="solving each shard") or (), strict=False):
         if total:
             hessian, pull, cold = total
-            fit.retreat = fit.descent.point, cold
+            fit.cold_start = fit.descent.point, cold
             # This leaves at zero what the samples say nothing about, such as a rare category.
             ridge = 1e-5 * hessian[-1, -1] * np.eye(len(hessian))
             fit.descent.point = Cholesky.of(hessian + ridge).solve(pull)

@@ -19,6 +19,8 @@ SUFFICIENT = 1e-4
 NOISE = 1e-10
 """Values that differ by less than this share are not compared: their slopes decide."""
 MOST_TRIALS = 30
+STEEP = 100
+"""A slope that has grown this many times along a line is that of an outlier's loss."""
 
 
 @plain("line")
@@ -36,6 +38,12 @@ class Line:
     long: float = np.inf
     long_slope: float = np.inf
     trials: int = 0
+    is_stiff: bool = False
+    """Whether outliers may make the objective rise abruptly."""
+    short_value: float = np.inf
+    long_value: float = np.inf
+    jump: float = 0.0
+    """How far the last trial went back from `long`, if it was still too long."""
 
     def accepts(self, before: float, value: float, slope: float) -> bool:
         """Whether the current step will do. If not, move to a better one."""
@@ -45,18 +53,38 @@ class Line:
         if (gained or level) and -limit <= slope <= (limit if self.flatness < 0.5 else np.inf):
             return True
         if (gained or level) and slope < 0:
-            self.short, self.short_slope = self.step, slope
+            self.short, self.short_slope, self.short_value = self.step, slope, value
+            self.jump = 0.0
         else:
-            self.long, self.long_slope = self.step, slope
+            self.jump = self.long - self.step if self.long < np.inf else 0.0
+            self.long, self.long_slope, self.long_value = self.step, slope, value
         self.trials += 1
         if self.long == np.inf:
             self.step *= min(self.slope / min(self.slope - slope, 0.1 * self.slope), 10.0)
+        elif self.is_stiff and self.long_slope > STEEP * abs(self.short_slope):
+            self.step = self._foot_of_rise(min(self.short_value, before))
         else:
             rise = self.long_slope - self.short_slope
             share = -self.short_slope / rise if rise > 0 else 0.0
             most = 0.9 if gained else 0.5
             self.step = self.short + min(max(share, 0.1), most) * (self.long - self.short)
         return False
+
+    def _foot_of_rise(self, short_value: float) -> float:
+        """Where a steep rise begins, if it is a parabola, or else a straight line."""
+        span = self.long - self.short
+        excess = self.long_value - short_value - self.short_slope * span
+        rise = self.long_slope - self.short_slope
+        back = excess / rise
+        if back < 1e-2 * span and 0 < back < self.jump:  # It is exponential, so take longer jumps.
+            options = [4 * self.jump]
+        else:
+            options = [2 * back * self.long_slope / rise, back]
+        return next((self.long - jump for jump in options if 0 < jump < span), self.long - span / 2)
+
+    @property
+    def has_stalled(self) -> bool:
+        return self.trials >= MOST_TRIALS * (3 if self.is_stiff else 1)
 
 
 @plain("descent")
@@ -82,6 +110,8 @@ class Descent:
     history: list[float] = field(default_factory=list)
     status: str = "running"
     """Later "converged", "max_iter" or "stalled"."""
+    is_stiff: bool = False
+    """Whether outliers make some directions far more curved than the rest."""
 
     @property
     def trial(self) -> np.ndarray:
@@ -91,13 +121,30 @@ class Descent:
         """Take the objective at `trial`, and say whether the point moved there."""
         line, point = self.line, self.trial
         if line and not line.accepts(self.value, value, _dot(gradient, line.direction)):
-            if line.trials >= MOST_TRIALS:
+            if line.has_stalled:
                 self.status = "stalled"
             return False
         self._move(point, value, gradient, fresh)
         direction, step = self._direction(restart=fresh is not None)
         self._aim(direction, _dot(gradient, direction), step)
         return True
+
+    def restart(self, point: np.ndarray) -> None:
+        """Go on from this point, with no memory of the steps so far."""
+        self.point = point
+        self.line = None
+        self.moves, self.changes = [], []
+        self.resume()
+
+    def resume(self) -> None:
+        self.status = "running" if len(self.history) <= self.max_iter else "max_iter"
+
+    def l1_penalty(self, point: np.ndarray) -> float:
+        return 0.0
+
+    def steepest(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The shortest subgradient, given the gradient of the smooth part."""
+        return gradient
 
     @property
     def unit(self) -> float:
@@ -117,6 +164,7 @@ class Descent:
     def _aim(self, direction: np.ndarray, slope: float, step: float = 1.0) -> None:
         self.distance = float(np.sqrt(abs(slope) / self.unit))
         self.line = Line(direction, slope, step, 0.2 if self.method == "cg" else 0.9, 0.0, slope)
+        self.line.is_stiff = self.is_stiff
         if self.distance <= self.tol:
             self.status = "converged"
             if self.method == "newton":

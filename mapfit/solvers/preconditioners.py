@@ -32,12 +32,15 @@ class Cholesky:
     scale: np.ndarray
 
     @classmethod
-    def of(cls, hessian: np.ndarray) -> "Cholesky":
-        """A singular matrix gets the least damping that lets it factor."""
+    def of(cls, hessian: np.ndarray, is_stiff: bool = False) -> "Cholesky":
+        """A singular matrix gets the least damping that lets it factor.
+
+        A stiff one has true eigenvalues near rounding error, so its damping starts lower.
+        """
         diagonal = hessian.diagonal()
         scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
         scaled = hessian / scale / scale[:, None]
-        for damping in np.logspace(-12, 4, 9):
+        for damping in np.logspace(-16, 4, 21) if is_stiff else np.logspace(-12, 4, 9):
             np.fill_diagonal(scaled, 1 + damping)
             factor, failed = linalg.lapack.dpotrf(scaled.T, lower=True)
             if not failed:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mapfit.core.jit import reordered
 from mapfit.core.plain import plain
-from mapfit.solvers.descent import MOST_TRIALS, SUFFICIENT, Descent, two_loop
+from mapfit.solvers.descent import SUFFICIENT, Descent, two_loop
 from mapfit.solvers.preconditioners import Cholesky, Diagonal, Preconditioner
 
 SWEEPS = 20
@@ -29,8 +29,14 @@ class Proximal(Descent):
 
     def tell(self, value: float, gradient: np.ndarray, fresh: Preconditioner | None) -> bool:
         line, point = self.line, self.trial
-        value += float(np.vdot(self.l1, np.abs(point)))
-        if line:
+        value += self.l1_penalty(point)
+        if line and self.is_stiff:
+            # Backtracking would stop short of an outlier's loss, and never learn its curvature.
+            slope = np.vdot(gradient + np.sign(point) * self.l1, line.direction * (point != 0))
+            if not line.accepts(self.value, value, float(slope)):
+                self.status = "stalled" if line.has_stalled else self.status
+                return False
+        elif line:
             promised = line.step * line.slope
             if not value <= self.value + SUFFICIENT * promised + ROUNDING * abs(self.value):
                 excess = value - self.value - promised
@@ -38,26 +44,28 @@ class Proximal(Descent):
                     min(max(-promised / (2 * excess), 0.1), 0.5) if excess < np.inf else 0.1
                 )
                 line.trials += 1
-                self.status = "stalled" if line.trials >= MOST_TRIALS else self.status
+                self.status = "stalled" if line.has_stalled else self.status
                 return False
         self._move(point, value, gradient, fresh)
         self._aim(*(self._newton() if self.method == "newton" else self._quasi_newton()))
         return True
 
+    def l1_penalty(self, point: np.ndarray) -> float:
+        return float(np.vdot(self.l1, np.abs(point)))
+
     def steepest(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The shortest subgradient."""
         at_zero = gradient - np.clip(gradient, -self.l1, self.l1)
         return np.where(point == 0, at_zero, gradient + np.sign(point) * self.l1)
 
     def _newton(self) -> tuple[np.ndarray, float]:
         assert isinstance(self.preconditioner, Cholesky)
-        hessian, start = self.preconditioner.matrix(), self.point.ravel()
         best = minimise_quadratic(
-            hessian,
-            self.gradient.ravel() - hessian @ start,
+            self.preconditioner.matrix(),
+            self.gradient.ravel(),
             self.l1.ravel(),
-            start,
+            self.point.ravel(),
             self.tol**2 * self.unit,
+            self.is_stiff,
         )
         direction = best.reshape(self.point.shape) - self.point
         change = np.abs(self.point + direction) - np.abs(self.point)
@@ -81,24 +89,35 @@ class Proximal(Descent):
 
 
 def minimise_quadratic(
-    hessian: np.ndarray, linear: np.ndarray, l1: np.ndarray, start: np.ndarray, slack: float
+    hessian: np.ndarray,
+    gradient: np.ndarray,
+    l1: np.ndarray,
+    start: np.ndarray,
+    slack: float,
+    is_stiff: bool,
 ) -> np.ndarray:
-    """The x that minimises x' H x / 2 + linear' x + l1' |x|, until a sweep gains under `slack` /
-    100.
+    """The x that minimises d' H d / 2 + gradient' d + l1' |x|, where d = x - start, to within
+    about `slack`.
 
-    Sweeps find the signs. Where columns are correlated they then crawl, so a linear solve follows.
+    Coordinate descent finds the signs. It is slow where columns are correlated, and can seem to
+    have finished where the Hessian is stiff, so a linear solve follows.
     """
 
     def value(x: np.ndarray) -> float:
-        return float(x @ (hessian @ x / 2 + linear) + l1 @ np.abs(x))
+        move = x - start
+        return float(move @ (hessian @ move / 2 + gradient) + l1 @ (np.abs(x) - np.abs(start)))
 
     x = start.copy()
-    for _ in range(200):
-        if _sweep(hessian, linear + hessian @ x, l1, x, slack / 1e4) < SWEEPS:
+    for _ in range(20 if is_stiff else 200):
+        before = value(x)
+        sweeps = _sweep(hessian, gradient + hessian @ (x - start), l1, x, slack / 1e4)
+        if sweeps < SWEEPS and not is_stiff:
             break
         used = np.flatnonzero(x)
-        slope = (linear + hessian @ x + l1 * np.sign(x))[used]
-        step = -Cholesky.of(hessian[np.ix_(used, used)]).solve(slope)
+        if not len(used):
+            break
+        slope = (gradient + hessian @ (x - start) + l1 * np.sign(x))[used]
+        step = -Cholesky.of(hessian[np.ix_(used, used)], is_stiff).solve(slope)
         crossing = x[used] * step * l1[used] < 0
         first = np.min(-x[used][crossing] / step[crossing], initial=1.0)
         candidates = [x]
@@ -107,6 +126,8 @@ def minimise_quadratic(
             moved[used] += length * step
             candidates.append(moved * (moved * x * l1 >= 0))
         x = min(candidates, key=value)
+        if is_stiff and before - value(x) <= slack / 1e4:
+            break
     return x
 
 

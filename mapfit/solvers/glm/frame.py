@@ -38,10 +38,11 @@ class Frame:
             [(raw[:-1] - np.outer(self.centre, raw[-1])) / self.scale[:, None], raw[-1]]
         )
 
-    def grams(self, X: Matrix, weights: np.ndarray, rough: bool = False) -> np.ndarray:
-        """The weighted sum of z z' for each column of `weights`. If `rough`, float32 will do."""
+    def grams(self, X: Matrix, weights: np.ndarray, float32: bool = False) -> np.ndarray:
+        """The weighted sum of z z' for each column of `weights`. `float32` permits that type."""
         if not sparse.issparse(X):
-            return np.array([self._dense_gram(X, weight, rough) for weight in weights.T])
+            designs = (self.design(X, weight, float32) for weight in weights.T)
+            return np.array([z.T @ z for z in designs], np.float64)
         shift, size = self.centre * self.is_filled, X.shape[1] + 1
         upper = np.zeros((size, size, weights.shape[1]))
         _sparse_grams(X.indptr, X.indices, X.data, shift, np.ascontiguousarray(weights), upper)
@@ -49,14 +50,16 @@ class Frame:
         totals = (half + np.triu(half, 1).T for half in upper.transpose(2, 0, 1))
         return np.array([rest.gradient(rest.gradient(total).T) for total in totals])
 
-    def _dense_gram(self, X: np.ndarray, weight: np.ndarray, rough: bool) -> np.ndarray:
-        width = X.shape[1]
+    def design(self, X: np.ndarray, weight: np.ndarray, float32: bool) -> np.ndarray:
+        """z * sqrt(weight), for dense rows."""
         by_column = X.strides[0] < X.strides[1]
-        z = np.empty((len(X), width + 1), np.float32 if rough else float, "F" if by_column else "C")
+        shape = (len(X), X.shape[1] + 1)
+        z = np.empty(shape, np.float32 if float32 else float, "F" if by_column else "C")
         # Weights too small to matter would become subnormal numbers, which are slow.
-        roots = np.sqrt(weight * (weight > 1e-24 * weight.max(initial=0)))
+        least = (1e-24 if float32 else 1e-100) * weight.max(initial=0)
+        roots = np.sqrt(weight * (weight > least))
         (_fill_columns if by_column else _fill_rows)(X, self.centre, 1 / self.scale, roots, z)
-        return np.asarray(z.T @ z, np.float64)
+        return z
 
     def gram_diagonal(self, X: Matrix, weights: np.ndarray) -> np.ndarray:
         """The diagonal of each of `grams`."""

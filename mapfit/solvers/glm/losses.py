@@ -1,6 +1,5 @@
 """Pointwise losses. They see scores of shape (rows, outputs), and nothing of X."""
 
-import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -22,16 +21,9 @@ class Loss(ABC):
     def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The second derivative by each score, shaped as the scores."""
 
-    def terms(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Weights h, one column for each of `axes()`: a row's Hessian is the sum of h v v'."""
-        return self.curvature(scores, y)
-
-    def axes(self) -> np.ndarray:
-        return np.ones((1, 1))
-
     def information(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The expected value of `terms`, on which standard errors rest."""
-        return self.terms(scores, y)
+        """The expected value of `curvature`, on which standard errors rest."""
+        return self.curvature(scores, y)
 
 
 @plain("squared_loss")
@@ -137,15 +129,8 @@ class Softmax(Loss):
         return np.log1p((mine - 1.0) + others) - shifted[own], slopes
 
     def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        chances = special.softmax(scores, axis=1)
-        return np.asarray(chances * (1.0 - chances))
-
-    def terms(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        chances, (a, b) = special.softmax(scores, axis=1), np.triu_indices(self.outputs, 1)
-        return np.asarray(chances.take(a, axis=1) * chances.take(b, axis=1))
-
-    def axes(self) -> np.ndarray:
-        return np.array([a - b for a, b in itertools.combinations(np.eye(self.outputs), 2)])
+        proba = special.softmax(scores, axis=1)
+        return np.asarray(proba * (1.0 - proba))
 
 
 @compiled

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from mapfit.core.block import Block
+from mapfit.core.block import Block, some_rows
 from mapfit.core.folds import lots
 from mapfit.core.products import times, transposed_times
 from mapfit.solvers.glm.frame import Frame
-from mapfit.solvers.glm.losses import Loss
+from mapfit.solvers.glm.hessian import softmax_grams
+from mapfit.solvers.glm.losses import Loss, Softmax
+from mapfit.solvers.glm.outliers import Magnitudes
 
-Sums: TypeAlias = dict[str, np.ndarray]
+Sums: TypeAlias = dict[str, Any]
 Curvature: TypeAlias = Literal["full", "blocks", "diagonal", "expected"]
 
 
@@ -21,8 +23,8 @@ Curvature: TypeAlias = Literal["full", "blocks", "diagonal", "expected"]
 class Query:
     """Asks for `loss` and its `gradient` at some raw coefficients, without the penalty.
 
-    With `curvature`, the sums also hold `grams` in the frame's coordinates: one for each of the
-    loss's axes ("full"), one for each output ("blocks"), or only their diagonals.
+    With `curvature`, the sums also hold `grams` in the frame's coordinates: those that make up
+    the Hessian ("full"), one for each output ("blocks"), or only their diagonals.
 
     "expected" is "full" for the Fisher information. It adds the sum of squared `pearson` residuals,
     and the count of `rows` that have weight.
@@ -37,6 +39,10 @@ class Query:
     frame: Frame | None = None
     stride: int = 1
     """Curvature only steers. Above 1, it comes from one row in this many, in float32."""
+    origin: np.ndarray | None = None
+    """If given, the sums hold the gradient's `magnitudes` about this row."""
+    monitor: bool = False
+    """Adds the Hessian's `diagonals`, and the `moment`: the sum of |slope| * (x, 1)."""
 
     @cached_property
     def key(self) -> tuple[object, ...]:
@@ -44,6 +50,7 @@ class Query:
         arrays = (
             self.coef,
             self.class_weight,
+            self.origin,
             self.frame.scale if self.frame else None,
             self.frame.centre if self.frame else None,
         )
@@ -51,6 +58,7 @@ class Query:
             self.loss,
             self.curvature,
             self.stride,
+            self.monitor,
             *(None if array is None else array.tobytes() for array in arrays),
         )
 
@@ -83,7 +91,11 @@ def _answer(queries: list[Query], tile: Block) -> list[Sums]:
         weight = query.weights(tile)
         losses, slope = query.loss.values(scores[:, own], tile.y)
         np.multiply(slope, weight[:, None], out=slopes[:, own])
-        answers.append({"loss": weight @ losses} | _curvature(query, tile, scores[:, own], weight))
+        answers.append(
+            {"loss": weight @ losses}
+            | _curvature(query, tile, scores[:, own], weight)
+            | _diagnostics(query, tile, scores[:, own], slopes[:, own], weight)
+        )
     gradient = np.vstack([transposed_times(tile.X, slopes), slopes.sum(axis=0)])
     return [sums | {"gradient": gradient[:, own]} for sums, own in zip(answers, owned, strict=True)]
 
@@ -97,15 +109,38 @@ def _curvature(query: Query, tile: Block, scores: np.ndarray, weight: np.ndarray
     if query.curvature == "expected":
         information = loss.information(scores, y)
         pearson = loss.values(scores, y)[1][:, 0] ** 2 / np.maximum(information[:, 0], 1e-300)
-        grams = frame.grams(X, information * weight[:, None])
+        if isinstance(loss, Softmax):
+            grams = softmax_grams(frame, X, scores, weight)
+        else:
+            grams = frame.grams(X, information * weight[:, None])
         return {"grams": grams, "pearson": weight @ pearson, "rows": np.sum(weight > 0)}
     if query.curvature == "blocks":
         return _blocks(frame, tile, loss.curvature(scores, y) * weight[:, None], query.stride)
-    if rough := query.stride > 1:
+    if is_sampled := query.stride > 1:
         some = slice(None, None, query.stride)
         X, y, scores = X[some], y[some], scores[some]
         weight = weight[some] * (len(tile) / len(y))
-    return {"grams": frame.grams(X, loss.terms(scores, y) * weight[:, None], rough)}
+    if isinstance(loss, Softmax):
+        return {"grams": softmax_grams(frame, X, scores, weight, is_sampled)}
+    return {"grams": frame.grams(X, loss.curvature(scores, y) * weight[:, None], is_sampled)}
+
+
+def _diagnostics(
+    query: Query, tile: Block, scores: np.ndarray, slopes: np.ndarray, weight: np.ndarray
+) -> Sums:
+    """What a fit needs to detect outliers, and to follow their curvature."""
+    if query.origin is None:
+        return {}
+    # A sample can only understate the magnitudes, which makes the test stricter.
+    is_sampled = query.stride > 1
+    rows = slice(len(tile) // min(query.stride, 8) + 1 if is_sampled else None)
+    sums: Sums = {"magnitudes": Magnitudes.of(some_rows(tile.X, rows), query.origin, slopes[rows])}
+    if query.monitor and query.frame:
+        totals = np.abs(slopes).sum(axis=1, keepdims=True)
+        curvature = query.loss.curvature(scores, tile.y) * weight[:, None]
+        sums["moment"] = np.append(transposed_times(tile.X, totals), totals.sum())
+        sums["diagonals"] = query.frame.gram_diagonal(tile.X, curvature)
+    return sums
 
 
 def _blocks(frame: Frame, tile: Block, curvature: np.ndarray, stride: int) -> Sums:
