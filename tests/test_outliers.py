@@ -107,9 +107,21 @@ def test_a_row_of_placeholders_is_solved_or_reported(solver, cell):
     X[0] = cell
     y[0] = 0
     with warnings.catch_warnings(action="ignore"):
-        model = mapfit.LogisticRegression(solver=solver, max_iter=300).fit(X, y)
+        model = mapfit.LogisticRegression(solver=solver, max_iter=100).fit(X, y)
     assert model.converged_ or cell > 1e9
     assert not model.converged_ or np.allclose(model.coef_, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["newton", "lbfgs"])
+@pytest.mark.parametrize("cell", [1e12, 1e20])
+def test_the_lasso_is_not_fooled_by_a_row_of_placeholders(solver, cell):
+    X, y = sample("poisson")
+    X[0] = 1e4
+    peer = linear_model.LassoLars(0.01).fit(X, y)
+    X[0] = cell
+    with warnings.catch_warnings(action="ignore"):
+        model = mapfit.Lasso(0.01, solver=solver, max_iter=50).fit(X, y)
+    assert not model.converged_ or np.allclose(model.coef_, peer.coef_, atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:.*[Ll]ine [Ss]earch")

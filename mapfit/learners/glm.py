@@ -109,7 +109,7 @@ class Glm(Estimator):
         scale = np.sqrt(np.where(variance > 0, variance + 4 * l2 / weight, 1.0))
         frame = Frame(features.mean * is_centred, scale, features.nonzero == rows)
         is_squared = isinstance(loss, Squared)
-        reach = np.append((features.high - features.low) / scale, 1.0) * (not is_squared)
+        reach = np.append((features.high - features.low) / scale, 1.0)
         is_free = np.append(variance > 0, self.fit_intercept)
         feature = problem.intercept_feature or np.inf
         origin = np.clip(0.0, features.low, features.high) * self.fit_intercept

@@ -136,10 +136,9 @@ class Fit:
                 part -= part.mean(axis=1, keepdims=True)
 
     def _is_testable(self) -> bool:
-        """Whether the test for outliers applies. The squared loss's curvature never vanishes."""
+        """Whether the test for outliers applies: not to a loose `tol`, nor to an exact fit."""
         descent = self.descent
-        is_strict = BACKWARD_ERROR * descent.tol < 1 and descent.value > descent.floor
-        return is_strict and not isinstance(self.objective.loss, Squared)
+        return BACKWARD_ERROR * descent.tol < 1 and descent.value > descent.floor
 
     def _wants_magnitudes(self) -> bool:
         descent = self.descent
@@ -149,6 +148,8 @@ class Fit:
             return True
         if self.magnitudes:
             return False
+        if isinstance(self.objective.loss, Squared) and self.curvature != "diagonal":
+            return bool(descent.history)  # The first step may reach the optimum.
         if descent.method == "newton":
             return descent.distance < 0.1 or not descent.history
         return descent.distance < max(1e-3, 30 * descent.tol)
@@ -254,7 +255,7 @@ class Fit:
             hessian += np.kron(grams.mean(axis=0), np.ones((outputs, outputs)))
         # Where a rare feature's rows are all saturated, curvature is near zero and says nothing
         # of what a step would do. This damping bounds such steps, and fades with the gradient.
-        damping = 0.0 if descent.is_stiff else self.damping
+        damping = 0.0 if descent.is_stiff or isinstance(objective.loss, Squared) else self.damping
         extra = ridge[:, None] + damping * np.abs(gradient) * objective.reach[:, None]
         hessian[np.diag_indices_from(hessian)] += extra.ravel()
         return Cholesky.of(hessian, descent.is_stiff)

@@ -16,6 +16,7 @@ from mapfit.core.block import Matrix
 from mapfit.core.plain import plain
 from mapfit.core.products import transposed_times
 from mapfit.solvers.descent import Descent
+from mapfit.solvers.glm.losses import Squared
 from mapfit.solvers.glm.objective import Objective
 
 EXTREME = 1e3
@@ -101,8 +102,12 @@ class Diagnosis:
         """
         objective, descent = self.objective, self.descent
         allowed = BACKWARD_ERROR * descent.tol * (self.magnitudes.absolute + self.penalty_scale)
-        if diagonal is not None:
+        fails = (self.residual > allowed) & self.is_extreme
+        # Rounding in two columns could hide a slope along their difference.
+        if diagonal is not None and fails.any(axis=1).sum() == 1:
             per_score = objective.frame.scale / np.maximum(objective.reach[:-1], 1e-100)
+            if isinstance(objective.loss, Squared):  # Its scores have the label's units.
+                per_score *= abs(self.point[-1, 0]) + np.sqrt(descent.unit / diagonal[-1, 0])
             allowed += SCORE_ROUNDING * diagonal[:-1] * per_score[:, None]
         return bool((self.residual <= allowed)[self.is_extreme].all())
 
@@ -114,7 +119,9 @@ class Diagnosis:
         return bool(is_cancelled.all())
 
     def is_badly_scaled(self) -> bool:
-        """Whether outliers have set the scale of some column."""
+        """Whether outliers have set the scale of a column, under a loss that saturates."""
+        if isinstance(self.objective.loss, Squared):
+            return False
         typical = self.magnitudes.typical
         is_dwarfed = self.objective.frame.scale[:, None] > 100 * typical
         has_weight = self.magnitudes.absolute > self.penalty_scale
