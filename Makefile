@@ -5,9 +5,12 @@ BIN := $(VENV)/bin
 # Benchmarks let OpenBLAS choose its own kernels, for every side.
 EXPERIMENT := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE DATA=$(DATA) $(BIN)/python -m
 
+OLDEST := $(VENV)-oldest
+CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,estimators export fixtures libsvm_text logistic \
+	tables text text_tables types ways_in))
 WEB := mapfit/service/web/index.html
 
-.PHONY: help demo web wheel test lint check cluster-up cluster-down data bench answers harp alchemy \
+.PHONY: help demo web wheel test test-oldest lint check cluster-up cluster-down data bench answers harp alchemy \
 	scale chart mobile clean
 
 help: ## List these tasks
@@ -28,6 +31,9 @@ wheel: $(VENV)/.core $(WEB) ## Build a wheel that holds the phone app, in dist
 test: $(VENV)/.dev $(WEB) ## Run the tests; ARGS go to pytest
 	$(BIN)/pytest $(ARGS)
 
+test-oldest: $(OLDEST)/.ready ## Run the core tests on the lowest versions that setup.cfg allows
+	$(OLDEST)/bin/pytest -m 'not cluster' $(CORE_TESTS) $(ARGS)
+
 lint: $(VENV)/.dev web/node_modules ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -35,7 +41,7 @@ lint: $(VENV)/.dev web/node_modules ## Check style, types and the direction of i
 	$(BIN)/lint-imports
 	npm --prefix web run --silent lint
 
-check: lint test ## Do all that CI does
+check: lint test test-oldest ## Do all that CI does
 
 cluster-up: $(VENV)/.core ## Start HDFS on loopback
 	$(BIN)/python -m cluster.hadoop up
@@ -68,7 +74,7 @@ mobile: $(VENV)/.dev $(WEB) ## Train in a browser: sub-models, ensembles, rounds
 	$(EXPERIMENT) experiments.mobile
 
 clean: ## Remove the environment and all outputs
-	rm -rf $(VENV) build dist out *.egg-info web/node_modules $(dir $(WEB))
+	rm -rf $(VENV) $(OLDEST) build dist out *.egg-info web/node_modules $(dir $(WEB))
 
 web/node_modules: web/package-lock.json
 	npm --prefix web ci --silent --ignore-scripts
@@ -79,6 +85,13 @@ $(WEB): web/node_modules $(shell find web/src web/public -type f) web/index.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(OLDEST)/.ready: setup.cfg
+	$(PYTHON) -m venv --clear $(OLDEST)
+	sed -nE 's/^ +([a-z0-9_-]+)>=([0-9.]+)$$/\1==\2/p' setup.cfg > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable . \
+		hypothesis pandas pytest pytest-timeout
+	touch $@
 
 $(VENV)/.core: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .

@@ -1,6 +1,11 @@
 """Seeded data for tests, and independent measures of a fit."""
 
+import json
+import re
+import unicodedata
+
 import numpy as np
+import onnxruntime
 import pandas as pd
 from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics.pairwise import pairwise_kernels
@@ -113,3 +118,37 @@ def messages(rows=400, seed=0):
         for spam in is_spam
     ]
     return pd.DataFrame({"label": np.where(is_spam, "spam", "ham"), "message": texts})
+
+
+def run_graph(path, table):
+    """A graph's outputs on raw rows, fed by the rule of docs/models.md from its own metadata."""
+    session = onnxruntime.InferenceSession(path)
+    about = json.loads(session.get_modelmeta().custom_metadata_map["mapfit.onnx"])
+
+    def number(value):
+        if pd.isna(value):
+            return np.nan
+        return pd.Timestamp(value).timestamp() if hasattr(value, "year") else float(value)
+
+    def text(value):
+        return "" if pd.isna(value) else unicodedata.normalize("NFC", str(value).strip())
+
+    def cells(names, convert, dtype):
+        return np.array([[*map(convert, row)] for row in table[names].astype(object).values], dtype)
+
+    exact = cells(about["numbers"], number, float)
+    for place, offset in about["subtract"]:
+        exact[:, place] -= offset
+    feed = {
+        "numbers": np.float32(exact),
+        "remainders": np.float32(exact - np.float32(exact)),
+        "categories": cells(about["categories"], text, object),
+    }
+    for place, column in enumerate(about["texts"]):
+        assert about["word"] == r"[\p{L}\p{N}_]{2,}"
+        words = [re.findall(r"\w{2,}", text(cell).lower()) for cell in table[column]]
+        feed[f"words_{place}"] = np.array(
+            [row + [""] * (max(map(len, words)) - len(row)) for row in words], object
+        )
+    outputs = session.run(None, {wanted.name: feed[wanted.name] for wanted in session.get_inputs()})
+    return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))

@@ -1,10 +1,10 @@
-import re
+import json
+import pickle
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 
@@ -16,23 +16,9 @@ def run_graph(cli, frame):
     """The outputs of the live model `m`, fed as docs/models.md tells a phone to."""
     assert cli("export", "m", "--output", "m.onnx").status == 0
     onnx.checker.check_model("m.onnx", full_check=True)
-    recipe = cli("show", "m", "--json").json["onnx"]
-    numbers = frame[recipe["numbers"]].to_numpy(float, copy=True)
-    for place, offset in recipe["subtract"]:
-        numbers[:, place] -= offset
-    feed = {
-        "numbers": np.float32(numbers),
-        "categories": frame[recipe["categories"]].to_numpy(object),
-    }
-    for place, column in enumerate(recipe["texts"]):
-        assert recipe["word"] == r"[\p{L}\p{N}_]{2,}"
-        words = [re.findall(r"\w{2,}", text.lower()) for text in frame[column]]
-        feed[f"words_{place}"] = np.array(
-            [row + [""] * (max(map(len, words)) - len(row)) for row in words], object
-        )
-    session = onnxruntime.InferenceSession("m.onnx")
-    outputs = session.run(None, {wanted.name: feed[wanted.name] for wanted in session.get_inputs()})
-    return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))
+    stored = {entry.key: entry.value for entry in onnx.load("m.onnx").metadata_props}
+    assert json.loads(stored["mapfit.onnx"]) == cli("show", "m", "--json").json["onnx"]
+    return samples.run_graph("m.onnx", frame)
 
 
 @pytest.mark.parametrize(
@@ -145,3 +131,73 @@ def test_a_spam_filter_gives_the_same_labels(options, cli):
     ).json
     assert report["test"]["accuracy"] > 0.85
     np.testing.assert_array_equal(run_graph(cli, frame)["label"], mapfit.load("m").predict(frame))
+
+
+def trips(days):
+    """Fares that depend on the small difference of two large times."""
+    random = np.random.default_rng(0)
+    start = pd.Timestamp("2019-03-01") + pd.to_timedelta(random.integers(0, days * 86400, 900), "s")
+    seconds = random.integers(60, 1800, 900)
+    end = start + pd.to_timedelta(seconds, "s")
+    return pd.DataFrame(
+        {"start": start, "end": end, "fare": 2 + seconds / 100 + random.random(900)}
+    )
+
+
+@pytest.mark.parametrize(("days", "needs_remainders"), [(30, False), (3650, True)])
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_the_difference_of_two_times_survives_float32(days, needs_remainders, saved_again, cli):
+    frame = trips(days)
+    frame.to_csv("data.csv", index=False)
+    cli("train", "linear", "data.csv", "--label", "fare", "--model", "m")
+    if saved_again:
+        mapfit.save(mapfit.load("m"), "m")
+    assert cli("show", "m", "--json").json["onnx"]["remainders"] == needs_remainders
+    expected = mapfit.load("m").predict(frame)
+    np.testing.assert_allclose(run_graph(cli, frame)["prediction"], expected, rtol=1e-3)
+
+
+def test_a_graph_that_misses_the_margin_on_raw_rows_is_not_published(cli, monkeypatch):
+    monkeypatch.setattr("mapfit.models.onnx_export.replace", lambda inputs, **_: inputs)
+    trips(3650).to_csv("data.csv", index=False)
+    assert "differ" in cli("train", "linear", "data.csv", "--label", "fare", "--model", "m").err
+
+
+def test_training_rows_are_neither_stored_nor_pickled(tmp_path):
+    X, y = samples.numbers(20)
+    model = mapfit.Ridge().fit(X, y)
+    mapfit.save(model, tmp_path / "m")
+    written = [pickle.dumps(model), *(file.read_bytes() for file in (tmp_path / "m/1").iterdir())]
+    assert X[3, 2] in model.model_.encoding.examples
+    assert not any(X[3, 2].tobytes() in data for data in written)
+
+
+def test_the_graph_knows_every_spelling_that_training_saw(cli):
+    spellings = {"extra": ["3.0", "3", "0.50", "NA", "3.00"], "answer": ["True", "false", "?", "x"]}
+    frame = pd.DataFrame({name: np.resize(cells, 200) for name, cells in spellings.items()})
+    frame.assign(y=np.arange(200) % 20).to_csv("data.csv", index=False)
+    cli("train", "ridge", "data.csv", "--categorical", "extra,answer", "--model", "m")
+    expected = mapfit.load("m").predict(mapfit.read("data.csv"))
+    assert len(set(expected.round(6))) == 3 * 4
+    np.testing.assert_allclose(run_graph(cli, frame)["prediction"], expected, rtol=1e-4)
+
+
+def test_the_column_of_a_hold_out_is_no_input(cli):
+    frame = trips(30).assign(miles=np.arange(900) % 7)
+    frame.to_csv("data.csv", index=False)
+    split = ("--holdout", 0.2, "--split-by", "start")
+    cli(
+        "train",
+        "ridge",
+        "data.csv",
+        "--label",
+        "fare",
+        "--features",
+        "miles",
+        *split,
+        "--model",
+        "m",
+    )
+    frame[["miles"]].to_csv("new.csv", index=False)
+    assert len(cli("predict", "m", "new.csv").out.splitlines()) == 901
+    assert cli("show", "m", "--json").json["onnx"]["dates"] == []

@@ -70,9 +70,12 @@ public class Predict {
       offsets[pairs.getJSONArray(i).getInt(0)] = pairs.getJSONArray(i).getDouble(1);
     }
     float[][] numbers = new float[1][names.length()];
+    float[][] remainders = new float[1][names.length()];
     for (int i = 0; i < names.length(); i++) {
       String text = row.getString(names.getString(i));
-      numbers[0][i] = text.isEmpty() ? Float.NaN : (float) (Double.parseDouble(text) - offsets[i]);
+      double exact = text.isEmpty() ? Double.NaN : Double.parseDouble(text) - offsets[i];
+      numbers[0][i] = (float) exact;
+      remainders[0][i] = (float) (exact - numbers[0][i]);
     }
     JSONArray kinds = onnx.getJSONArray("categories");
     String[][] categories = new String[1][kinds.length()];
@@ -82,6 +85,9 @@ public class Predict {
 
     Map<String, OnnxTensor> inputs = new HashMap<>();
     if (names.length() > 0) inputs.put("numbers", OnnxTensor.createTensor(runtime, numbers));
+    if (onnx.optBoolean("remainders")) {
+      inputs.put("remainders", OnnxTensor.createTensor(runtime, remainders));
+    }
     if (kinds.length() > 0) inputs.put("categories", OnnxTensor.createTensor(runtime, categories));
     return inputs;
   }

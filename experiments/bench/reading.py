@@ -23,7 +23,7 @@ __all__ = ["ALL", "header"]
 
 def count_rows(path: object, **options: Any) -> int:
     """All that a job does before its survey: open, cut, parse and keep."""
-    dialect._sniff.cache_clear()
+    dialect.sniff.cache_clear()
     with mapfit.session() as live:
         columns = Columns(mapfit.read(path, **options))
         shards = sharding.make_shards(live, columns, columns.for_training("regress"), None)

@@ -117,7 +117,7 @@ def _write(target: str | None, text: Iterator[bytes]) -> None:
 
 
 def output_for(output: str, data: tuple[str, ...]) -> str:
-    from mapfit.data.files import find
+    from mapfit.data.listing import find
 
     target = files.output(output)
     if any(files.is_same(target, file.uri) for location in data for file in find(location)):

@@ -10,8 +10,8 @@ from mapfit.cli.options import Options
 from mapfit.core.errors import InputError, quote
 from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
+from mapfit.data.names import folded
 from mapfit.data.rows import Label
-from mapfit.data.table import folded
 from mapfit.engines import Session
 from mapfit.learners.comparison import Comparison
 from mapfit.metrics import LOWER_IS_BETTER, METRICS

@@ -33,6 +33,7 @@ _READ = (
     "decimal",
     "dates",
     "quote",
+    "header",
 )
 
 
@@ -128,7 +129,10 @@ categorical = click.option(
 )
 file_format = together(
     click.option("--columns", type=NameList(), help="Names for a file that has no header."),
-    click.option("--delimiter", metavar="C", help="The field separator, or 'tab'."),
+    click.option(
+        "--header", type=click.Choice(["yes", "no"]), help="Whether the first row holds names."
+    ),
+    click.option("--delimiter", metavar="C", help="The field separator, 'tab' or 'space'."),
     click.option("--decimal", metavar="C", help="The decimal mark: '.' or ','."),
     click.option("--quote", metavar="C", help="The quote character, or 'none'."),
     click.option("--dates", metavar="ORDER", help="How to read 01/02/2024: dmy or mdy."),

@@ -37,8 +37,9 @@ def describe(model: "Model") -> list[Row]:
     label = str(schema.label) + (
         "" if encoding.classes is None else f", with classes {listed(encoding.classes.tolist())}"
     )
+    lacking = "no label or id" if schema.ids else "no label"
     left_out = (
-        f"; {training['unlabelled']:,} with no label left out" if training["unlabelled"] else ""
+        f"; {training['unlabelled']:,} with {lacking} left out" if training["unlabelled"] else ""
     )
     rows = [
         ("learner", f"{model.learner}({parameters})"),
@@ -53,8 +54,8 @@ def describe(model: "Model") -> list[Row]:
     )
     if numbers := [name for name in schema.numbers if name not in schema.dates]:
         rows.append(("numbers", listed(numbers) + how))
-    if schema.dates:
-        rows.append(("dates", f"{listed(schema.dates)}, as seconds"))
+    if schema.date_features:
+        rows.append(("dates", f"{listed(schema.date_features)}, as seconds"))
     if schema.categories:
         sizes = zip(schema.categories, map(len, encoding.categories), strict=True)
         rows.append(("one-hot", listed([f"{name} ({size:,})" for name, size in sizes])))

@@ -15,16 +15,26 @@ class MissingExtraError(InputError, ImportError):
     """An optional dependency is not installed."""
 
 
+class BadValue(Exception):
+    """A cell that cannot be read. The reader turns this into an `InputError` with file and line."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(row, cause)
+        self.row = row
+        self.cause = cause
+
+
 class FitWarning(UserWarning):
     """The fit ended, but its result is probably not what was wanted."""
 
 
-def require(module: str, extra: str) -> None:
-    """Say what to install unless `module` can be imported."""
+def require(module: str, extra: str, reason: str = "") -> None:
+    """Say what to install, and for what `reason`, unless `module` can be imported."""
     if find_spec(module) is None:
+        lack = f"{module} is not installed"
         raise MissingExtraError(
-            f"{module} is not installed: install mapfit with its '{extra}' extra"
-            f" (pip install '.[{extra}]' in a checkout)"
+            f"{f'{reason}, but {lack}' if reason else lack}: install mapfit with its '{extra}'"
+            f" extra (pip install '.[{extra}]' in a checkout)"
         )
 
 

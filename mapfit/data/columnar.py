@@ -1,8 +1,9 @@
 """Parquet and Arrow files. A piece is a range of rows within some row groups or record batches."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -10,15 +11,41 @@ import pyarrow.parquet as pq
 
 from mapfit.core.errors import InputError
 from mapfit.core.threads import budget
+from mapfit.data.arrow_types import index_columns, is_string, kind_of_type, spark_durations
 from mapfit.data.files import File
-from mapfit.data.rows import Rows, Schema
-from mapfit.data.table import Names, partition_columns, to_rows
-from mapfit.data.values import Notation, is_text
+from mapfit.data.names import Names
+from mapfit.data.notation import Notation
+from mapfit.data.rows import Schema
+from mapfit.data.table import Batch, TablePiece, constant
+from mapfit.data.values import kind_of_text
 
 CHUNK_BYTES = 1 << 24
 SHUFFLED = b"mapfit.shuffled"
 """In a file's metadata, this says that its rows are a random part of the data."""
 MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a source's columns do not say. mapfit's copies of a source keep it as metadata."""
+
+    is_text: bool = False
+    """Whether the cells had no types. A copy's plain strings then have none either."""
+    index: Sequence[str] = ()
+    """The columns that only label the rows, and are no features."""
+    notation: Notation = field(default_factory=Notation)
+
+    @classmethod
+    def of(cls, schema: pa.Schema) -> "Origin":
+        metadata = schema.metadata or {}
+        if b"mapfit.origin" not in metadata:
+            return cls(SHUFFLED in metadata, index_columns(schema))
+        stored = json.loads(metadata[b"mapfit.origin"])
+        return cls(stored["is_text"], tuple(stored["index"]), Notation(**stored["notation"]))
+
+    @property
+    def metadata(self) -> dict[bytes, bytes]:
+        return {b"mapfit.origin": json.dumps(asdict(self)).encode()}
 
 
 @contextmanager
@@ -30,10 +57,12 @@ def _opened(file: File, kind: str, coded: Sequence[str] = ()) -> Iterator[Any]:
                 yield pa.ipc.open_file(stream)
             else:
                 # Without a buffer, Arrow would read each column of a row group whole.
-                options = {"buffer_size": 1 << 16, "pre_buffer": False}
+                options: dict[str, Any] = {"buffer_size": 1 << 16, "pre_buffer": False}
+                # Spark's timestamps would wrap around in nanoseconds, which end in 2262.
+                options["coerce_int96_timestamp_unit"] = "us"
                 reader = pq.ParquetFile(stream, **options)
                 if words := [
-                    f.name for f in reader.schema_arrow if f.name in coded and is_text(f.type)
+                    f.name for f in reader.schema_arrow if f.name in coded and is_string(f.type)
                 ]:
                     reader = pq.ParquetFile(
                         stream, metadata=reader.metadata, read_dictionary=words, **options
@@ -45,44 +74,38 @@ def _opened(file: File, kind: str, coded: Sequence[str] = ()) -> Iterator[Any]:
             raise InputError(f"{file.name}: damaged {kind.title()} file: {error}") from error
 
 
-def inspect(file: File, kind: str) -> tuple[pa.Table, list[tuple[int, int]]]:
-    """A sample of the file's first rows, and the rows and bytes of each of its groups."""
+def inspect(file: File, kind: str) -> tuple[pa.Schema, list[str | None], list[tuple[int, int]]]:
+    """The file's fields, their kinds, and the rows and bytes of each of its groups."""
     with _opened(file, kind) as reader:
-        if kind == "arrow":
-            # Reading only the first column is enough to count a batch's rows.
-            with file.open(native=True) as stream:
-                thin = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(included_fields=[0]))
-                counts = [thin.get_batch(i).num_rows for i in range(thin.num_record_batches)]
-            first = [reader.get_batch(0).slice(0, 1000)] if counts else []
-            groups = [(count, file.size * count // max(sum(counts), 1)) for count in counts]
-            return pa.Table.from_batches(first, reader.schema), groups
-        metadata, fields = reader.metadata, reader.schema_arrow
-        groups = [
-            (group.num_rows, max(group.total_byte_size, 8 * group.num_rows * group.num_columns))
-            for group in map(metadata.row_group, range(metadata.num_row_groups))
-        ]
-        stored_index = (fields.pandas_metadata or {}).get("index_columns", [])
-        fields = pa.schema(
-            f for f in fields if not (f.name in stored_index and f.name.startswith("__index"))
+        fields = reader.schema if kind == "arrow" else reader.schema_arrow
+        kinds = [kind_of_type(field.type) for field in fields]
+        if kind == "parquet":
+            groups = map(reader.metadata.row_group, range(reader.metadata.num_row_groups))
+            sizes = [
+                (group.num_rows, max(group.total_byte_size, 8 * group.num_rows * group.num_columns))
+                for group in groups
+            ]
+            return fields, kinds, sizes
+        # Reading only the first column is enough to count a batch's rows.
+        with file.open(native=True) as stream:
+            thin = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(included_fields=[0]))
+            counts = [thin.get_batch(i).num_rows for i in range(thin.num_record_batches)]
+        if counts and Origin.of(fields).is_text:
+            for place, column in enumerate(reader.get_batch(0).columns):
+                if is_string(column.type):
+                    kinds[place] = kind_of_text(column.drop_null()[:1000].to_pylist())
+        return (
+            fields,
+            kinds,
+            [(count, file.size * count // max(sum(counts), 1)) for count in counts],
         )
-        texts = [
-            field.name
-            for field in fields
-            if not pa.types.is_primitive(field.type) and not pa.types.is_nested(field.type)
-        ]
-        batch = next(reader.iter_batches(1000, columns=texts), None) if texts else None
-        count = batch.num_rows if batch else 0
-        columns = [
-            batch[f.name] if batch and f.name in texts else pa.nulls(count, f.type) for f in fields
-        ]
-        return pa.table(columns, names=fields.names), groups
 
 
 @dataclass(frozen=True)
-class ColumnarPiece:
+class ColumnarPiece(TablePiece):
     file: File
     kind: str
-    notation: Notation
+    origin: Origin
     groups: range
     first: int
     """The row of the file at which the first group starts."""
@@ -94,32 +117,38 @@ class ColumnarPiece:
     def key(self) -> str:
         return repr(self)
 
-    def read(self, schema: Schema) -> Iterator[Rows]:
+    def batches(self, schema: Schema) -> Iterator[Batch]:
         with _opened(self.file, self.kind, schema.categories) as reader:
-            own = (reader.schema if self.kind == "arrow" else reader.schema_arrow).names
-            names = Names(
-                [*own, *(key for key, _ in self.file.partition if key not in own)], self.file.name
-            )
+            fields = reader.schema if self.kind == "arrow" else reader.schema_arrow
+            own = set(fields.names)
+            partition = {key: value for key, value in self.file.partition if key not in own}
+            names = Names([*fields.names, *partition], self.file.name)
             stored = {name: names.exact(name) for name in schema.wanted()}
+            durations = spark_durations(fields)
+
+            def column(batch: pa.RecordBatch, name: str, length: int) -> pa.Array:
+                if name in partition:
+                    return constant(partition[name], length)
+                return batch[name].cast(pa.duration("us")) if name in durations else batch[name]
+
             at = self.first
-            for whole in self._batches(reader, sorted(set(stored.values()) & set(own))):
-                start, at = max(at, self.rows.start), at + whole.num_rows
-                count = min(at, self.rows.stop) - start
-                if count > 0:
-                    batch = whole.slice(start - (at - whole.num_rows), count)
-                    found = partition_columns(self.file.partition, count)
-                    found |= dict(zip(batch.schema.names, batch.columns, strict=True))
-                    yield to_rows(
-                        {name: found[exact] for name, exact in stored.items()},
-                        count,
-                        schema,
-                        self.notation,
+            for whole in self._stored_batches(reader, sorted(own.intersection(stored.values()))):
+                start = max(at, self.rows.start)
+                length = min(at + whole.num_rows, self.rows.stop) - start
+                if length > 0:
+                    part = whole.slice(start - at, length)
+                    yield Batch(
+                        {name: column(part, exact, length) for name, exact in stored.items()},
+                        length,
                         lambda row, start=start: f"{self.file.name}, row {start + row + 1}",  # type: ignore[misc]
+                        self.origin.notation,
+                        self.origin.is_text,
                     )
+                at += whole.num_rows
                 if at >= self.rows.stop:
                     return
 
-    def _batches(self, reader: Any, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def _stored_batches(self, reader: Any, columns: list[str]) -> Iterator[pa.RecordBatch]:
         if self.kind == "arrow":
             return map(reader.get_batch, self.groups)
         rows = min(max(CHUNK_BYTES * len(self.rows) // max(self.size, 1), 64), 1 << 20)

@@ -2,31 +2,36 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from mapfit.core.errors import InputError, quote
-from mapfit.data.dataset import Dataset
+from mapfit.data.categories import MISSING_WORDS
+from mapfit.data.dataset import LABEL_NAMES, Dataset
 from mapfit.data.encoding import Encoding
+from mapfit.data.names import Names
+from mapfit.data.notation import Notation
 from mapfit.data.rows import Label, Schema
 from mapfit.data.sources import TextSource
-from mapfit.data.table import Names
 from mapfit.data.values import SEVERAL_NUMBERS
 
 Task: TypeAlias = Literal["classify", "regress", "unsupervised"]
-LABEL_NAMES = ("label", "target", "class", "y")
-
-
-def _is_padding(name: str, kind: str | None) -> bool:
-    """A column with no name and no values, as a separator at the end of each line leaves."""
-    return kind is None and bool(re.fullmatch(r"column\d+", name))
+LATER_SAMPLES = 16
+"""How many more places are sampled where the first rows do not show the notation."""
 
 
 class Columns:
-    def __init__(self, data: Dataset) -> None:
-        self.data, self.sources = data, data.open()
+    """A data set's opened files, and the schemas by which to read them."""
+
+    def __init__(self, data: Dataset, expected: Sequence[str] = ()) -> None:
+        """`expected` are the columns of the model that the data is for."""
+        self.data = data
+        self.sources = data.open(expected)
         first = self.sources[0]
-        self._name, self._is_table = first.name, bool(first.columns)
+        self._name = first.name
+        self._is_table = bool(first.columns)
+        self._index = {name for source in self.sources for name in source.origin.index}
         self._names = names = Names([name for name, _ in first.columns], first.name)
         self._kinds = kinds = dict(first.columns)
         for source in self.sources[1:]:  # A column is of the kind that its first values show.
@@ -43,9 +48,14 @@ class Columns:
         return not self._is_table and not self.data.memory
 
     @property
+    def is_text(self) -> bool:
+        """Whether some of the cells have no types."""
+        return any(source.origin.is_text for source in self.sources)
+
+    @property
     def declared(self) -> set[str]:
         """The columns that are categories by the user's word, as the data spells them."""
-        return {self._names.exact(name) for name in self.data.categorical}
+        return {self._names.exact(name) for name in (*self.data.categorical, *self.data.ids)}
 
     def for_training(self, task: Task | None) -> Schema:
         """With no task, a label is optional, and is a class if it is text."""
@@ -60,39 +70,54 @@ class Columns:
                 f"{quote(clash.pop())} is the label or the weight, so it cannot be a feature"
                 f" too{remedy}"
             )
-        return self._ordered(
-            replace(schema, label=None if task == "unsupervised" else label, weight=weight)
-        )
+        label = None if task == "unsupervised" else label
+        return self._settled(replace(schema, label=label, weight=weight))
 
-    def for_copying(self) -> Schema:
-        """Every column. Flags are read as categories, which keeps their spelling."""
-        self._kinds = {
-            name: "category" if kind == "flag" else kind for name, kind in self._kinds.items()
-        }
-        schema = self.for_training(None)
-        return self._features(set()) if schema.is_named and schema.label else schema
+    def for_copying(self, only: Sequence[str] = ()) -> tuple[Schema, dict[str, str | None]]:
+        """A schema that reads the chosen columns' cells as they are, and those columns' kinds.
+
+        `only` takes the place of the data set's choice. LIBSVM text has no columns, so its schema
+        gives labels and vectors.
+        """
+        if not self._is_table:
+            return Schema(label=Label("label")), {}
+        data, names = self.data, self._names
+        if not (only or data.features):
+            self._check_same_columns()
+        ignored = {names.exact(name) for name in data.ignore} - set(only)
+        words = [*self.declared, *map(names.exact, data.text)]
+        kinds = self._kinds | dict.fromkeys(words, "category")
+        every = [
+            name for name in kinds if name in self._index or not self._is_spare(name, kinds[name])
+        ]
+        chosen = [names.exact(name) for name in only or data.features or every]
+        if not (kinds := {name: kinds[name] for name in chosen if name not in ignored}):
+            raise InputError(f"{self._name}: no column is left to copy")
+        dates = [name for name, kind in kinds.items() if kind == "date"]
+        return self._settled(Schema(dates=dates, keep=list(kinds), notation=Notation())), kinds
 
     def for_model(self, encoding: Encoding, labelled: bool) -> Schema:
         label = encoding.schema.label if labelled else None
         if label and self.data.label:
             column, above = self._asked_label()
             label = replace(label, column=column or label.column, above=above)
+        if label and encoding.classes is not None:
+            is_verbatim = not set(MISSING_WORDS).isdisjoint(encoding.classes.tolist())
+            label = replace(label, is_verbatim=is_verbatim)
         schema = self._features_of(self.data.through or encoding, encoding.schema.label)
-        return self._ordered(
-            replace(schema, label=label, weight=self.data.weight if labelled else None)
-        )
+        weight = self.data.weight if labelled else None
+        # A hold-out goes by position, so it must count the rows as training did.
+        every_record = not (labelled or self.data.holdout or self.data.cells)
+        return self._settled(replace(schema, label=label, weight=weight, every_record=every_record))
 
     def for_folds(self, column: str, is_time: bool) -> Schema:
         """One column, beside what decides which rows a hold-out takes."""
         if not self._is_table:
             raise InputError(f"{self._name}: only a table has a column to make folds by")
         name = self._names.exact(column)
-        schema = (
-            Schema([name], dates=[name] * (self._kinds[name] == "date"))
-            if is_time
-            else Schema(categories=[name])
-        )
-        return self._ordered(schema)
+        dates = [name] if self._kinds[name] == "date" else []
+        schema = Schema([name], dates=dates) if is_time else Schema(categories=[name])
+        return self._settled(schema)
 
     def _features(self, taken: set[str | None]) -> Schema:
         data, names = self.data, self._names
@@ -106,7 +131,7 @@ class Columns:
             chosen = ["features"]
         if not chosen:
             self._check_same_columns()
-            named = (name for name in names.names if not _is_padding(name, kinds[name]))
+            named = (name for name in names.names if not self._is_spare(name, kinds[name]))
             chosen = [names.exact(name) for name in named if name not in taken]
         ignored = {names.exact(name) for name in data.ignore}
         chosen = [name for name in dict.fromkeys(chosen + texts) if name not in ignored]
@@ -116,15 +141,29 @@ class Columns:
         def of(*wanted: str | None) -> list[str]:
             return [name for name in chosen if kinds[name] in wanted]
 
+        if of("other"):
+            raise InputError(
+                f"{self._name}: column {quote(of('other')[0])} holds lists, maps or structs, which"
+                " cannot be features. Flatten it, or leave it out with --ignore"
+            )
         if of("vector") and len(chosen) > 1:
             raise InputError(
                 f"{quote(of('vector')[0])} holds vectors, so it must be the only feature: see"
                 " --features"
             )
-        numbers = of("number", "flag", "date", None)
         return Schema(
-            numbers, of("category"), of("text"), of("date"), next(iter(of("vector")), None)
+            numbers=of("number", "flag", "date", None),
+            categories=of("category"),
+            texts=of("text"),
+            dates=of("date"),
+            vector=next(iter(of("vector")), None),
+            ids=[names.exact(name) for name in data.ids],
+            notation=Notation(),
         )
+
+    def _is_spare(self, name: str, kind: str | None) -> bool:
+        """An index, or a column with no name and no values, as a final separator leaves."""
+        return name in self._index or (kind is None and bool(re.fullmatch(r"column\d+", name)))
 
     def _features_of(self, encoding: Encoding, label: Label | None = None) -> Schema:
         """Where this data has the features that an encoding was fitted to."""
@@ -142,6 +181,7 @@ class Columns:
         spare = [data.weight, *data.ignore, self._asked_label()[0]]
         spare += [label.column] if label and not data.memory else []
         left_out = {names.exact(name) for name in spare if name and name in names}
+        left_out |= {name for name, kind in self._kinds.items() if self._is_spare(name, kind)}
         chosen = list(data.features) or [name for name in names.names if name not in left_out]
         candidates = (trained.vector, "features", *chosen)
         vector = next(
@@ -154,12 +194,29 @@ class Columns:
             )
         return replace(trained, vector=vector, numbers=[] if vector else chosen)
 
-    def _ordered(self, schema: Schema) -> Schema:
-        if not (self.data.holdout and self.data.holdout.by):
-            return schema
-        order = self._names.exact(self.data.holdout.by)
-        is_new_date = self._kinds[order] == "date" and order not in schema.dates
-        return replace(schema, order=order, dates=schema.dates + [order] * is_new_date)
+    def _settled(self, schema: Schema) -> Schema:
+        """The schema with what these files decide: the hold-out's order, and the notation."""
+        holdout = self.data.holdout
+        order = self._names.exact(holdout.by) if holdout and holdout.by else None
+        label = schema.label and not schema.label.is_text and schema.label.column
+        beside = [name for name in (order, label) if name and name in self._names]
+        dated = [name for name in beside if self._kinds[self._names.exact(name)] == "date"]
+        dates = list(dict.fromkeys([*schema.dates, *dated]))
+        notation = self._notation(bool(dates)).completed(schema.notation)
+        return replace(schema, order=order, dates=dates, notation=notation)
+
+    def _notation(self, has_dates: bool) -> Notation:
+        """What the files agree on. It serves those that do not show theirs, and later ones."""
+        shown = [source.origin.notation for source in self.sources]
+        tables = [source for source in self.sources if isinstance(source, TextSource)]
+        tables = tables[:: len(tables) // LATER_SAMPLES + 1]
+        for source in tables:
+            for piece in source.later_samples(LATER_SAMPLES // len(tables)):
+                has_order = not has_dates or any(notation.order for notation in shown)
+                if has_order and any(notation.decimal for notation in shown):
+                    break
+                shown.append(piece.notation())
+        return Notation.agreed(shown)
 
     def _label(self, task: Task | None) -> Label | None:
         (column, above), names = self._asked_label(), self._names
@@ -191,8 +248,11 @@ class Columns:
                 f"the label {quote(column)} holds words, and this learner predicts numbers: use a"
                 " classifier"
             )
+        is_class = above is None and task == "classify"
         is_text = above is None and kind in ("category", "flag") and task != "regress"
-        return Label(column, above, is_text, is_class=is_text or task == "classify")
+        is_text |= is_class and kind == "date"
+        is_verbatim = column in self.declared and self._kinds[column] == "category"
+        return Label(column, above, is_text, is_text or task == "classify", is_verbatim)
 
     def _asked_label(self) -> tuple[str, float | None]:
         text = self.data.label or ""
@@ -214,13 +274,15 @@ class Columns:
             return ""
         if first.header.has_lists:
             return f". The last {SEVERAL_NUMBERS}"
+        if not first.header.is_written:
+            return ". Name them with --columns, or if the first row does, pass --header yes"
         return ". If the file has no header, name its columns with --columns"
 
     def _check_same_columns(self) -> None:
         ignored = Names(self.data.ignore, "--ignore")
         for source in self.sources[1:]:
             for name, kind in source.columns:
-                if not (name in self._names or name in ignored or _is_padding(name, kind)):
+                if not (name in self._names or name in ignored or self._is_spare(name, kind)):
                     raise InputError(
                         f"{source.name} has a column {quote(name)} that {self._name} lacks:"
                         " choose columns with --features"

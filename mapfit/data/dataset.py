@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from mapfit.core.errors import InputError
-from mapfit.core.limits import MAX_CATEGORIES, MAX_FEATURE_INDEX
+from mapfit.core.limits import MAX_CATEGORIES, MAX_FEATURE_INDEX, MAX_IDS
+from mapfit.data.arrow_types import as_table
 from mapfit.data.cells import Cells
 from mapfit.data.dialect import FileOptions
 from mapfit.data.encoding import Encoding
 from mapfit.data.sources import MemorySource, Source, open_sources
-from mapfit.data.table import as_table
 from mapfit.data.text import TEXT_MODES
 
 SCALINGS = ("none", "standard", "minmax", "maxabs")
 VOCABULARY = 1 << 18
+LABEL_NAMES = ("label", "target", "class", "y")
+"""The names under which a label need not be named."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Dataset:
     vocabulary: int = VOCABULARY
     scale: str | None = None
     holdout: Holdout | None = None
-    most_categories: int = MAX_CATEGORIES
+    ids: tuple[str, ...] = ()
+    """The columns of a recommender's users and items."""
     classes: np.ndarray | None = None
     """The classes of an array of labels, which the rows know by number."""
     cells: Cells | None = None
@@ -71,6 +74,10 @@ class Dataset:
     def name(self) -> str:
         return ", ".join(self.locations) or "X"
 
+    @property
+    def most_categories(self) -> int:
+        return MAX_IDS if self.ids else MAX_CATEGORIES
+
     def split(
         self, fraction: float, by: str | None = None, seed: int = 0
     ) -> tuple["Dataset", "Dataset"]:
@@ -86,10 +93,15 @@ class Dataset:
         )
         return train, test
 
-    def open(self) -> list[Source]:
+    def open(self, expected: Sequence[str] = ()) -> list[Source]:
+        """Inspect the files. `expected` are a model's columns, by which a header can be told."""
         if self.memory:
             return [self.memory]
-        return list(self.sources) or open_sources(self.locations, self.options)
+        # A lone y may as well be a cell that says yes.
+        labels = [self.label, self.label.rpartition(">")[0]] if self.label else LABEL_NAMES[:-1]
+        named = [*labels, self.weight, *self.features, *self.ignore, *self.categorical, *self.text]
+        options = replace(self.options, expected=tuple(filter(None, [*named, *expected])))
+        return list(self.sources) or open_sources(self.locations, options)
 
     def opened(self) -> "Dataset":
         """Fixed to the files as they are now, which spares each later job from inspecting them."""
@@ -112,12 +124,14 @@ def read(
     decimal: str | None = None,
     quote: str | None = None,
     dates: str | None = None,
+    header: bool | str | None = None,
 ) -> Dataset:
     """Describe a data set: one data frame, or any files, folders, globs and URIs.
 
     The keywords are the column and file options of `mapfit train`; see docs/data.md.
     """
-    table = as_table(locations[0]) if len(locations) == 1 else None
+    frame: Any = locations[0] if len(locations) == 1 else None
+    table = as_table(frame.rename(columns=str) if hasattr(frame, "itertuples") else frame)
     groups = (
         ()
         if table is not None
@@ -130,9 +144,12 @@ def read(
     def listed(names: Sequence[str]) -> tuple[str, ...]:
         return (names,) if isinstance(names, str) else tuple(names)
 
-    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
+    if header not in (None, True, False, "yes", "no"):
+        raise InputError(f"--header takes yes or no, not {header!r}")
+    has_header = None if header is None else header in (True, "yes")
+    delimiter = {"\\t": "\t", "tab": "\t", "space": " "}.get(delimiter or "", delimiter)
     quote = "" if quote == "none" else quote
-    options = FileOptions(listed(columns), delimiter, decimal, quote, dates)
+    options = FileOptions(listed(columns), delimiter, decimal, quote, dates, has_header)
     return Dataset(
         paths,
         None if table is None else MemorySource.of(table, options=options),

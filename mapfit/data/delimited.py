@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,13 @@ import pyarrow.csv
 from mapfit.core.errors import InputError
 from mapfit.core.jit import compiled
 from mapfit.core.threads import budget
-from mapfit.data.dialect import Header
+from mapfit.data.dialect import is_blank
 from mapfit.data.files import Lines
-from mapfit.data.rows import Rows, Schema
-from mapfit.data.table import Names, partition_columns, to_rows
+from mapfit.data.header import Header, notation_of
+from mapfit.data.names import Names
+from mapfit.data.notation import Notation
+from mapfit.data.rows import Schema
+from mapfit.data.table import Batch, TablePiece, constant
 from mapfit.data.values import MISSING_NUMBER
 
 
@@ -30,7 +34,7 @@ class Quoting:
 
 
 @dataclass(frozen=True)
-class DelimitedPiece(Lines):
+class DelimitedPiece(Lines, TablePiece):
     header: Header
 
     def quoting(self) -> Quoting:
@@ -38,9 +42,17 @@ class DelimitedPiece(Lines):
         outside, inside = (self._follow_quotes(text, quoted) for quoted in (False, True))
         return Quoting((outside[0], inside[0]), offset + inside[1] if inside[1] >= 0 else None)
 
-    def read(self, schema: Schema) -> Iterator[Rows]:
+    def notation(self) -> Notation:
+        """What these lines show. They may start anywhere, so those of another width are no rows."""
+        header = self.header
+        text = self.file.lines(self.start, self.stop)[1].decode(errors="replace")
+        rows = [cells for _, cells in header.dialect.records(text) if len(cells) == self._width]
+        columns = list(zip(*rows, strict=True)) or [()] * self._width
+        return notation_of(columns, header.kinds, header.dialect)
+
+    def batches(self, schema: Schema) -> Iterator[Batch]:
         offset, text = self.file.lines(self.start, self.stop)
-        if not text or text.isspace():
+        if not text:
             return
         is_open, _, stray = self._follow_quotes(text, False)
         if stray >= 0:
@@ -51,69 +63,83 @@ class DelimitedPiece(Lines):
             )
 
         def where(row: int) -> str:
-            return self._line(offset, self._records(offset, text)[row][0])
+            return self._line(offset, self._records(offset, text, schema)[row][0])
 
-        own = len(self.header.names)
-        names = Names(
-            [
-                *self.header.names,
-                *(key for key, _ in self.file.partition if key not in self.header.names),
-            ],
-            self.file.name,
-        )
+        own = self.header.names
+        partition = {key: value for key, value in self.file.partition if key not in own}
+        names = Names([*own, *partition], self.file.name)
         places = {name: names.index(name) for name in schema.wanted()}
         is_number = {
-            places[name]: plain for name, plain in schema.wanted().items() if places[name] < own
+            places[name]: plain
+            for name, plain in schema.wanted().items()
+            if places[name] < len(own)
         }
         try:
-            table = self._parse(text, is_number or {0: False})
+            table = self._parse(self.header.dialect.squeezed(text), is_number or {0: False}, schema)
         except pa.ArrowInvalid as error:
-            for line, cells in self._records(offset, text):
-                if len(cells) != own:
+            for line, cells in self._records(offset, text, schema):
+                if len(cells) != len(own):
                     fields = f"{len(cells)} field{'s' * (len(cells) != 1)}"
                     raise InputError(
-                        f"{self._line(offset, line)}: the row has {fields}, not {own}"
+                        f"{self._line(offset, line)}: the row has {fields}, not {len(own)}"
                     ) from None
             raise InputError(f"{self.file.name}: {error}") from error
-        if table.num_rows:
-            constant = partition_columns(self.file.partition, table.num_rows)
+        if length := table.num_rows:
             columns = {
-                name: table[str(place)] if place < own else constant[names.names[place]]
+                name: table[str(place)]
+                if place < len(own)
+                else constant(partition[names.names[place]], length)
                 for name, place in places.items()
             }
-            yield to_rows(columns, table.num_rows, schema, self.header.notation, where)
+            yield Batch(columns, length, where, self.header.notation, is_text=True)
 
-    def _parse(self, text: bytes, is_number: dict[int, bool]) -> pa.Table:
+    @property
+    def _width(self) -> int:
+        return len(self.header.names)
+
+    def _parse(self, text: bytes, is_number: dict[int, bool], schema: Schema) -> pa.Table:
         """Arrow converts plain numbers. Anything unusual is left as text, for `values` to judge."""
-        notation, as_text = self.header.notation, dict.fromkeys(is_number, False)
-        is_clear = notation.decimal and not (notation.open_to == ";" and b"." in text)
-        try:
-            table = self._arrow(text, is_number if is_clear else as_text)
-            if not _has_empty_row(table):
+        notation = self.header.notation.completed(schema.notation)
+        as_text = dict.fromkeys(is_number, False)
+        is_clear = notation.decimal or notation.delimiter != ";" or b"." not in text
+        if self._width == 1 and schema.every_record:  # Here an empty line is an empty cell.
+            return self._arrow(text, as_text, keeps_empty_lines=True)
+        with suppress(pa.ArrowInvalid):
+            table = self._arrow(text, is_number if is_clear else as_text, notation.decimal or ".")
+            if schema.every_record or not _has_empty_row(table):
                 return table
-        except pa.ArrowInvalid:
-            pass
-        blank = (
-            b"(?<![^\r\n])[ \t"
-            + re.escape(self.header.dialect.delimiter.encode())
-            + b"]+(?![^\r\n])"
-        )
-        return self._arrow(re.sub(blank, b"", text) + b"\n", as_text)
+        dialect = self.header.dialect
+        delimiter = re.escape(dialect.delimiter.encode())
+        empty = b"|" + 2 * re.escape(dialect.quote.encode()) if dialect.quote else b""
 
-    def _arrow(self, text: bytes, is_number: dict[int, bool]) -> pa.Table:
+        def unless_record(line: re.Match[bytes]) -> bytes:
+            is_record = line[0].count(dialect.delimiter.encode()) == self._width - 1
+            return line[0] if is_record and schema.every_record else b""
+
+        blank = b"(?<![^\r\n])(?:[ \t" + delimiter + b"]" + empty + b")++(?![^\r\n])"
+        return self._arrow(re.sub(blank, unless_record, text) + b"\n", as_text)
+
+    def _arrow(
+        self,
+        text: bytes,
+        is_number: dict[int, bool],
+        decimal: str = ".",
+        keeps_empty_lines: bool = False,
+    ) -> pa.Table:
         dialect = self.header.dialect
         return pyarrow.csv.read_csv(
             pa.BufferReader(text),
             pyarrow.csv.ReadOptions(
                 use_threads=budget() > 1,
                 block_size=max(1 << 20, len(text) // 8 if b"\n" in text[: 1 << 16] else len(text)),
-                column_names=[str(place) for place in range(len(self.header.names))],
+                column_names=[str(place) for place in range(self._width)],
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=dialect.delimiter,
                 quote_char=dialect.quote or False,
                 escape_char=dialect.escape or False,
                 newlines_in_values=bool(dialect.quote) and dialect.quote.encode() in text,
+                ignore_empty_lines=not keeps_empty_lines,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types={
@@ -121,16 +147,24 @@ class DelimitedPiece(Lines):
                 },
                 include_columns=[str(place) for place in is_number],
                 null_values=MISSING_NUMBER,
-                decimal_point=self.header.notation.decimal or ".",
+                decimal_point=decimal,
             ),
         )
 
-    def _records(self, offset: int, text: bytes) -> list[tuple[int, list[str]]]:
+    def _records(self, offset: int, text: bytes, schema: Schema) -> list[tuple[int, list[str]]]:
+        """The records that become rows, each with the number of lines before it."""
         try:
-            return self.header.dialect.records(text.decode())
+            decoded = text.decode()
         except UnicodeDecodeError as error:
             line = self.file.line_number(offset + error.start)
             raise InputError(f"{self.file.name}, line {line}: this is not UTF-8 text") from None
+        if self._width == 1 and schema.every_record:
+            decoded = re.sub(r"(?m)^(?=\r?\n)", "NA", decoded)
+        return [
+            (line, cells)
+            for line, cells in self.header.dialect.records(decoded)
+            if not is_blank(cells) or (schema.every_record and len(cells) == self._width)
+        ]
 
     def _line(self, offset: int, lines_after: int) -> str:
         return f"{self.file.name}, line {self.file.line_number(offset) + lines_after}"

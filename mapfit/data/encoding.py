@@ -2,8 +2,9 @@
 
 import functools
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,8 @@ from scipy import sparse
 from mapfit.core.block import Block, Matrix, dense
 from mapfit.core.errors import InputError
 from mapfit.core.plain import plain
-from mapfit.data.rows import Coded, Rows, Schema, canonical
+from mapfit.data.categories import Lookup
+from mapfit.data.rows import Coded, Rows, Schema, spellings
 from mapfit.data.steps import Scaling, Step
 from mapfit.data.text import Vocabulary
 
@@ -33,6 +35,16 @@ class Encoding:
     """The LIBSVM index of the first feature, if training read LIBSVM text."""
     is_sparse: bool
     steps: list[Step] = field(default_factory=list)
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+    """For a column of categories, how else training spelt them. A graph must know each."""
+    examples: np.ndarray | None = field(default=None, repr=False)
+    """The raw numbers of a few training rows, on which a graph is checked. They stay in the process
+    that fitted it: they are neither stored nor pickled."""
+
+    def to_plain(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.name != "examples"}
+
+    __getstate__ = to_plain
 
     @property
     def base_width(self) -> int:
@@ -72,7 +84,7 @@ class Encoding:
         """Numbers, or class numbers, with -1 for a class that training did not see."""
         if not isinstance(rows.label, Coded):
             return np.zeros(len(rows)) if rows.label is None else rows.label
-        numbers = [self._class_numbers.get(canonical(value), -1) for value in rows.label.values]
+        numbers = map(self._class_lookup.number, spellings(rows.label.values))
         return np.array([*numbers, -1])[rows.label.codes]
 
     def features(self, rows: Rows, notes: Counter[str] | None = None) -> Matrix:
@@ -140,11 +152,11 @@ class Encoding:
         count, numbers = X.shape
         places = np.empty((count, numbers + len(columns)), np.int32)
         places[:, :numbers] = np.arange(numbers)
-        for at, (column, lookup) in enumerate(
-            zip(columns, self._category_places, strict=True), numbers
-        ):
-            known = [lookup.get(name, -1) for name in column.names()]
-            places[:, at] = np.array(known)[column.codes]
+        first = numbers
+        for at, (column, lookup) in enumerate(zip(columns, self.lookups, strict=True)):
+            known = np.array([*map(lookup.number, column.names())])
+            places[:, numbers + at] = np.where(known < 0, -1, first + known)[column.codes]
+            first += len(self.categories[at])
         is_known = places >= 0
         notes["unseen"] += int(is_known.size - np.count_nonzero(is_known))
         data = np.hstack([X, np.ones((count, len(columns)))])
@@ -153,11 +165,10 @@ class Encoding:
         return sparse.csr_matrix((data[stored], places[stored], indptr), (count, self._table_width))
 
     @cached_property
-    def _category_places(self) -> list[dict[str, int]]:
-        places = iter(range(len(self.mean), self._table_width))
-        return [{value: next(places) for value in values} for values in self.categories]
+    def lookups(self) -> list[Lookup]:
+        """For each column of categories."""
+        return [Lookup(names) for names in self.categories]
 
     @cached_property
-    def _class_numbers(self) -> dict[str, int]:
-        classes = () if self.classes is None else self.classes
-        return {canonical(value): number for number, value in enumerate(classes)}
+    def _class_lookup(self) -> Lookup:
+        return Lookup([] if self.classes is None else spellings(self.classes))

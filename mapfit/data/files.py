@@ -1,13 +1,11 @@
-"""Finding a data set's files, and reading their bytes."""
+"""A data set's file, and reading its bytes."""
 
-import glob
 import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
-from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -17,8 +15,6 @@ from mapfit.core.limits import MAX_LINE_BYTES
 
 HEAD_BYTES = 1 << 18
 CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
-INCOMPLETE = "_INCOMPLETE"
-"""A file of this name marks a folder whose parts are still being written."""
 LINE_END = re.compile(rb"\r\n?|\n")
 BOM = b"\xef\xbb\xbf"
 
@@ -31,15 +27,17 @@ class File:
     """Changes whenever the content may have."""
     name: str
     """What messages call it. For a staged copy, the name of the original."""
-    partition: tuple[tuple[str, str], ...] = ()
-    """The key=value folders that it lies in."""
+    partition: tuple[tuple[str, str | None], ...] = ()
+    """Columns that it lacks, each with its value for all rows, as key=value folders give them."""
     codec: str | None = None
+    declared_kinds: tuple[tuple[str, str | None], ...] = ()
+    """The kinds of those columns, if a table format states them."""
 
     @classmethod
     def at(cls, uri: str, name: str) -> "File":
         filesystem, path = files.locate(uri)
         info = filesystem.info(path)
-        return cls(uri, info["size"], _stamp(info), name)
+        return cls(uri, info["size"], stamp_of(info), name)
 
     @contextmanager
     def open(self, native: bool = False) -> Iterator[BinaryIO]:
@@ -150,65 +148,6 @@ class Lines:
         return repr(self)
 
 
-def _stamp(info: dict[str, Any]) -> str:
+def stamp_of(info: dict[str, Any]) -> str:
     marks = (info.get(key) for key in ("mtime", "modification_time", "ETag"))
     return f"{info['size']}:{next((mark for mark in marks if mark is not None), '')}"
-
-
-def find(location: str) -> list[File]:
-    """The data files at a path, folder or glob, in name order."""
-    uri = files.absolute(location)
-    filesystem, path = files.locate(uri)
-    try:
-        filesystem.info(path)
-        matches = [path]
-    except (FileNotFoundError, NotADirectoryError):
-        matches = sorted(filesystem.glob(path)) if glob.has_magic(path) else []
-        matches = [match for match in matches if not _is_hidden(match.rpartition("/")[2])]
-    if not matches:
-        raise InputError(f"{location}: no such file or folder")
-    found = []
-    root = path[: min(map(path.find, set("*?[") & set(path)), default=len(path))]
-    for match in matches:
-        for file_path, info in _walk(filesystem, match):
-            file_uri = files.sibling(uri, file_path)
-            folders = file_path[root.rfind("/") + 1 if matches != [path] else len(root) :].split(
-                "/"
-            )
-            pairs = (folder.partition("=") for folder in folders[:-1])
-            partition = tuple(
-                (unquote(key), unquote(value)) for key, is_set, value in pairs if is_set
-            )
-            name = location if file_path == path else file_uri
-            found.append(File(file_uri, info["size"], _stamp(info), name, partition))
-    if not found:
-        raise InputError(f"{location}: there are no data files here")
-    return found
-
-
-def _walk(filesystem: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    info = filesystem.info(path)
-    if info["type"] == "other":
-        raise InputError(
-            f"{path}: not a regular file. Save a pipe's output first, as it is read twice"
-        )
-    if info["type"] != "directory":
-        yield path, info
-        return
-    for entry in sorted(filesystem.ls(path, detail=True), key=lambda entry: entry["name"]):
-        child = entry["name"].rstrip("/")
-        if child.endswith(f"/{INCOMPLETE}"):
-            raise InputError(f"{path}: mapfit shard did not finish writing this folder")
-        if child == path.rstrip("/") or _is_hidden(child.rpartition("/")[2]):
-            continue
-        if entry["type"] == "file" and not entry.get("islink"):
-            yield child, entry
-        else:
-            yield from _walk(filesystem, child)
-
-
-def _is_hidden(name: str) -> bool:
-    """Markers and checksums, such as _SUCCESS and .part-0.crc, as Hadoop tells them from data."""
-    return (
-        name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)
-    )

@@ -9,10 +9,11 @@ import numpy as np
 
 from mapfit.core.block import Matrix, some_rows
 from mapfit.core.plain import plain
+from mapfit.data.categories import MISSING, canonical
+from mapfit.data.dates import POSIX_PIVOT
+from mapfit.data.notation import Notation
 from mapfit.data.text import Bag
 
-MISSING = ""
-"""The category of a missing value, where training saw one."""
 INDEXED = "libsvm_features"
 """The vector column in which `mapfit shard` keeps LIBSVM rows, under their own indices."""
 
@@ -25,6 +26,8 @@ class Label:
     """If set, the label is 1 where the column exceeds this, and 0 elsewhere."""
     is_text: bool = False
     is_class: bool = False
+    is_verbatim: bool = False
+    """Whether `NA` and its like are classes in a text file too, and not missing labels."""
 
     def __str__(self) -> str:
         return self.column if self.above is None else f"{self.column}>{canonical(self.above)}"
@@ -39,7 +42,7 @@ class Schema:
     categories: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     dates: list[str] = field(default_factory=list)
-    """Those of `numbers` that are dates, read as seconds since 1970."""
+    """Of the columns that are read as numbers, those that are dates: seconds since 1970."""
     vector: str | None = None
     """The column of a table that holds whole vectors, as Spark's `features` does."""
     label: Label | None = None
@@ -48,10 +51,20 @@ class Schema:
     """The column whose latest values are held out."""
     keep: list[str] = field(default_factory=list)
     """Columns to copy next to predictions."""
+    ids: list[str] = field(default_factory=list)
+    """Those of `categories` without which a row counts as having no label."""
+    notation: Notation = Notation(pivot=POSIX_PIVOT)  # noqa: RUF009  It is frozen.
+    """How to read text that does not show it. The default serves models that store none."""
+    every_record: bool = False
+    """Whether a line of empty cells is a row, as it must be where each row gets an answer."""
 
     @property
     def features(self) -> list[str]:
         return [*self.numbers, *self.categories, *self.texts]
+
+    @property
+    def date_features(self) -> list[str]:
+        return [name for name in self.dates if name in self.numbers]
 
     @property
     def is_named(self) -> bool:
@@ -60,9 +73,10 @@ class Schema:
     def wanted(self) -> dict[str, bool]:
         """Each column to read, and whether all of its uses are as a plain number."""
         label = self.label
-        as_text = [*self.categories, *self.texts, *self.dates, *self.keep, self.vector, self.order]
-        as_text += [label.column] if label and label.is_text else []
         as_number = [*self.numbers, self.weight, label.column if label else None]
+        as_text = [*self.categories, *self.texts, *self.keep, self.vector, self.order]
+        as_text += [name for name in self.dates if name in as_number]
+        as_text += [label.column] if label and label.is_class and label.above is None else []
         wanted = dict.fromkeys(as_number, True) | dict.fromkeys(as_text, False)
         return {name: is_number for name, is_number in wanted.items() if name is not None}
 
@@ -87,9 +101,8 @@ class Coded:
         return Coded(self.codes[rows], self.values)
 
     def names(self) -> list[str]:
-        """Each value's canonical spelling, and last that of a missing one."""
-        spell = str if self.values.dtype.kind in "iu" else canonical
-        return [*map(spell, self.values.tolist()), MISSING]
+        """Each value's spelling, and last that of a missing one."""
+        return [*spellings(self.values), MISSING]
 
     def totals(self, weight: np.ndarray | None = None) -> np.ndarray:
         """The count or weight of each value, and last that of the missing ones."""
@@ -162,10 +175,10 @@ def as_label(numbers: np.ndarray, label: Label) -> np.ndarray | Coded:
     return Coded.of_numbers(numbers) if label.is_class else numbers
 
 
-def canonical(value: object) -> str:
-    """One spelling for a category or class, whichever file format or number type it came in."""
-    text = str(value).strip()
-    whole, point, zeros = text.partition(".")
-    if point and whole.lstrip("-").isdigit() and not zeros.strip("0"):
-        return whole
-    return text.lower() if text.lower() in ("true", "false") else text
+def spellings(values: np.ndarray) -> list[str]:
+    return list(map(str if values.dtype.kind in "iu" else spelling, values.tolist()))
+
+
+def spelling(value: object) -> str:
+    """A string as it is, and any other value in its canonical spelling."""
+    return value if isinstance(value, str) else canonical(value)

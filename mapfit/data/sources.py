@@ -14,15 +14,23 @@ from mapfit.core import files as storage
 from mapfit.core import plain
 from mapfit.core.errors import InputError
 from mapfit.core.threads import spread
-from mapfit.data import columnar, libsvm, table
+from mapfit.data import columnar, libsvm
+from mapfit.data.arrow_types import kind_of_type
+from mapfit.data.columnar import Origin
 from mapfit.data.delimited import DelimitedPiece
-from mapfit.data.dialect import Dialect, FileOptions, Header, read_header
-from mapfit.data.files import CODECS, File, find
+from mapfit.data.dialect import Dialect, FileOptions
+from mapfit.data.files import CODECS, File
+from mapfit.data.header import Header, read_header
+from mapfit.data.listing import find
+from mapfit.data.names import Names
+from mapfit.data.notation import Notation
 from mapfit.data.rows import Piece, Rows, Schema
-from mapfit.data.values import Notation, kind_of
+from mapfit.data.table import Batch, unlabelled_where_no_id
+from mapfit.data.values import kind_of_text
 
 TEXT_BYTES = 1 << 24
 """The most text that a worker parses at once."""
+SAMPLE_BYTES = 1 << 15
 AS_FOUND = FileOptions()
 INFLATION = 8
 """How much larger a compressed file is assumed to be once it is read."""
@@ -34,6 +42,7 @@ class Source:
     size: int
     columns: tuple[tuple[str, str | None], ...]
     """Each column's name and kind. Empty for LIBSVM files and arrays."""
+    origin: Origin = dataclasses.field(default=Origin(), kw_only=True)
 
     def cut(self, size: int, finely: bool) -> Sequence[Piece]:
         """Pieces of about `size` bytes. Only if `finely` may that cost reading some rows twice."""
@@ -66,12 +75,19 @@ class TextSource(Source):
             return [DelimitedPiece(self.file, start, stop, self.header) for start, stop in ranges]
         return [libsvm.LibsvmPiece(self.file, *span) for span in ranges]
 
+    def later_samples(self, count: int) -> list[DelimitedPiece]:
+        """A few lines from each of some evenly spaced places. A compressed file has no places."""
+        if not self.header or self.file.codec:
+            return []
+        step = max(SAMPLE_BYTES, self.file.size // count)
+        stops = range(self.file.size, self.header.start + SAMPLE_BYTES, -step)
+        return [DelimitedPiece(self.file, stop - SAMPLE_BYTES, stop, self.header) for stop in stops]
+
 
 @dataclass(frozen=True)
 class ColumnarSource(Source):
     file: File
     kind: str
-    notation: Notation
     groups: tuple[tuple[int, int], ...]
     is_shuffled: bool
 
@@ -89,7 +105,7 @@ class ColumnarSource(Source):
                 share = length * (span[1] - span[0]) // max(rows, 1)
                 pieces.append(
                     columnar.ColumnarPiece(
-                        self.file, self.kind, self.notation, groups, first, range(*span), share
+                        self.file, self.kind, self.origin, groups, first, range(*span), share
                     )
                 )
             first += rows
@@ -102,7 +118,6 @@ class MemorySource(Source):
 
     rows: Rows
     frame: pa.Table | None = None
-    notation: Notation = dataclasses.field(default_factory=Notation)
     first: int = 0
     key = None
 
@@ -117,16 +132,10 @@ class MemorySource(Source):
         if not isinstance(X, pa.Table):
             size = 12 * X.nnz + 8 * X.shape[0] if sparse.issparse(X) else 8 * X.size
             return cls("X", size, (), Rows(X, label=label, weight=weight))
-        columns = tuple(zip(X.column_names, table.kinds_of(X), strict=True))
+        columns = tuple((field.name, kind_of_type(field.type)) for field in X.schema)
         rows = Rows(np.empty((X.num_rows, 0)), label=label, weight=weight)
-        return cls(
-            "X",
-            8 * X.num_rows * X.num_columns,
-            columns,
-            rows,
-            X,
-            table.notation_of(X, options.decimal, options.dates),
-        )
+        size = 8 * X.num_rows * X.num_columns
+        return cls("X", size, columns, rows, X, origin=_origin(X.schema, options))
 
     def cut(self, size: int, finely: bool) -> Sequence[Piece]:
         count = len(self.rows)
@@ -148,19 +157,16 @@ class MemorySource(Source):
             return
         if self.rows.label is not None:
             schema = dataclasses.replace(schema, label=None)
-        names = table.Names(self.frame.column_names, self.name)
-        columns = {name: self.frame.column(names.index(name)) for name in schema.wanted()}
-        rows = table.to_rows(
-            columns,
+        names = Names(self.frame.column_names, self.name)
+        rows = Batch(
+            {name: self.frame.column(names.index(name)) for name in schema.wanted()},
             len(self.rows),
-            schema,
-            self.notation,
             lambda row: f"X, row {self.first + row + 1}",
-        )
+            self.origin.notation,
+        ).rows(schema)
         beside: dict[str, Any] = {"label": self.rows.label, "weight": self.rows.weight}
-        yield dataclasses.replace(
-            rows, **{name: array for name, array in beside.items() if array is not None}
-        )
+        given = {name: array for name, array in beside.items() if array is not None}
+        yield unlabelled_where_no_id(dataclasses.replace(rows, **given), schema)
 
 
 @dataclass(frozen=True)
@@ -188,8 +194,10 @@ def open_sources(locations: Sequence[str], options: FileOptions) -> list[Source]
     """The files that hold rows, each recognised by its content and not by its name."""
     found = [file for location in locations for file in find(location)]
     dialects: dict[bytes, Dialect] = {}
+    partition_kinds = _partition_kinds(found)
     opened = spread(
-        lambda file: _open(file, options, dialects), [file for file in found if file.size]
+        lambda file: _open(file, options, dialects, partition_kinds),
+        [file for file in found if file.size],
     )
     sources = [source for source in opened if source]
     if not sources:
@@ -215,37 +223,54 @@ def _as_libsvm(source: Source) -> Source:
     )
 
 
-def _open(file: File, options: FileOptions, dialects: dict[bytes, Dialect]) -> Source | None:
+def _origin(fields: pa.Schema, options: FileOptions) -> Origin:
+    origin = Origin.of(fields)
+    given = Notation(options.decimal, options.dates)
+    return dataclasses.replace(origin, notation=given.completed(origin.notation))
+
+
+def _partition_kinds(files: list[File]) -> dict[str, str | None]:
+    """The kind of each column that folders name. One word among its values makes it categories."""
+    cells: dict[str, set[str]] = {}
+    for key, value in {pair for file in files for pair in file.partition}:
+        cells.setdefault(key, set()).add(value or "")
+    kinds = {
+        key: "category"
+        if "category" in (kind_of_text([cell]) for cell in some)
+        else kind_of_text(some)
+        for key, some in cells.items()
+    }
+    return kinds | {key: kind for file in files for key, kind in file.declared_kinds}
+
+
+def _open(
+    file: File,
+    options: FileOptions,
+    dialects: dict[bytes, Dialect],
+    partition_kinds: dict[str, str | None],
+) -> Source | None:
     with file.open() as stream:
         magic = stream.read(8)
-    partition = tuple((key, kind_of([value])) for key, value in file.partition)
 
     def with_partition(names: Sequence[str], kinds: Sequence[str | None]) -> Any:
-        return (
-            *zip(names, kinds, strict=True),
-            *(pair for pair in partition if pair[0] not in names),
-        )
+        folders = ((key, partition_kinds[key]) for key, _ in file.partition if key not in names)
+        return (*zip(names, kinds, strict=True), *folders)
 
     if kind := next(
         (kind for start, kind in columnar.MAGIC.items() if magic.startswith(start)), None
     ):
-        sample, groups = columnar.inspect(file, kind)
+        fields, kinds, groups = columnar.inspect(file, kind)
         if not any(rows for rows, _ in groups):
             return None
-        columns = with_partition(sample.column_names, table.kinds_of(sample))
-        size, notation = (
-            sum(length for _, length in groups),
-            table.notation_of(sample, options.decimal, options.dates),
-        )
         return ColumnarSource(
             file.name,
-            size,
-            columns,
+            sum(length for _, length in groups),
+            with_partition(fields.names, kinds),
             file,
             kind,
-            notation,
             tuple(groups),
-            columnar.SHUFFLED in (sample.schema.metadata or {}),
+            is_shuffled=columnar.SHUFFLED in (fields.metadata or {}),
+            origin=_origin(fields, options),
         )
     codec = next((codec for start, codec in CODECS.items() if magic.startswith(start)), None)
     file = dataclasses.replace(file, codec=codec)
@@ -266,4 +291,6 @@ def _open(file: File, options: FileOptions, dialects: dict[bytes, Dialect]) -> S
         return None
     if b'"' not in head:
         dialects[first_line] = header.dialect
-    return TextSource(file.name, size, with_partition(header.names, header.kinds), file, header)
+    columns = with_partition(header.names, header.kinds)
+    origin = Origin(True, header.index, header.notation)
+    return TextSource(file.name, size, columns, file, header, origin=origin)

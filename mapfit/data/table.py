@@ -1,223 +1,144 @@
-"""From an Arrow table to `Rows`, whichever format the table came from."""
+"""From Arrow columns to `Rows`. Every table takes this path, whatever its format or engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from scipy import sparse
 
 from mapfit.core.block import Matrix
-from mapfit.core.errors import InputError, quote
-from mapfit.core.limits import MAX_FEATURE_INDEX
-from mapfit.data import values
-from mapfit.data.rows import INDEXED, Coded, Rows, Schema, as_label
+from mapfit.core.errors import BadValue, InputError, quote
+from mapfit.data import values, vectors
+from mapfit.data.arrow_types import decoded, is_string, kind_of_type
+from mapfit.data.categories import MISSING_WORDS
+from mapfit.data.notation import Notation
+from mapfit.data.rows import INDEXED, Coded, Label, Rows, Schema, as_label
 from mapfit.data.text import Bag
-from mapfit.data.values import BadValue, Notation
 
 T = TypeVar("T")
 
 
-def folded(name: str) -> str:
-    return "_".join(name.casefold().replace("_", " ").split())
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a table, with the values that their source holds."""
 
+    columns: dict[str, Any]
+    """An Arrow array for each column that the schema wants."""
+    length: int
+    where: Callable[[int], str]
+    """Names a row's file and line."""
+    notation: Notation = field(default_factory=Notation)
+    """What the options say, and what the source's first rows show."""
+    is_text: bool = False
+    """Whether the source has no types, and so no nulls but those that it spells out."""
 
-class Names:
-    """A table's column names. A name matches exactly, or else apart from letter case and spaces."""
+    def rows(self, schema: Schema) -> Rows:
+        missing = MISSING_WORDS if self.is_text else ()
+        categories = [
+            self.read(name, values.coded, missing if name in schema.ids else ())
+            for name in schema.categories
+        ]
+        rows = Rows(
+            self.read(schema.vector, vectors.to_matrix) if schema.vector else self._matrix(schema),
+            categories,
+            [Bag.of(self.read(name, values.text)) for name in schema.texts],
+            self._label(schema.label, schema) if schema.label else None,
+            np.array(self.numbers(schema.weight, schema, _weights)) if schema.weight else None,
+            np.array(self.numbers(schema.order, schema)) if schema.order else None,
+            {
+                name: self.read(name, values.text).to_numpy(zero_copy_only=False)
+                for name in schema.keep
+            },
+            indexed=schema.vector == INDEXED,
+        )
+        return unlabelled_where_no_id(rows, schema)
 
-    def __init__(self, names: Sequence[str], owner: str) -> None:
-        self.names, self._owner = list(names), owner
-        self._places: dict[tuple[bool, str], list[int]] = {}
-        for place, name in enumerate(names):
-            for key in ((True, name), (False, folded(name))):
-                self._places.setdefault(key, []).append(place)
-
-    def _matches(self, name: str) -> list[int]:
-        return self._places.get((True, name)) or self._places.get((False, folded(name)), [])
-
-    def __contains__(self, name: str) -> bool:
-        return bool(self._matches(name))
-
-    def index(self, name: str) -> int:
-        matches = self._matches(name)
-        if len(matches) > 1:
-            raise InputError(f"{self._owner}: {len(matches)} columns are named {quote(name)}")
-        if not matches:
-            shown = ", ".join(map(quote, self.names[:30])) + (
-                ", ..." if len(self.names) > 30 else ""
-            )
-            raise InputError(
-                f"{self._owner}: no column is named {quote(name)}. The columns are {shown}"
-            )
-        return matches[0]
-
-    def exact(self, name: str) -> str:
-        return self.names[self.index(name)]
-
-
-def partition_columns(partition: Sequence[tuple[str, str]], rows: int) -> dict[str, pa.Array]:
-    """The constant columns that key=value folders stand for."""
-    codes = pa.array(np.zeros(rows, np.int32))
-    return {key: pa.DictionaryArray.from_arrays(codes, [value]) for key, value in partition}
-
-
-def to_rows(
-    columns: dict[str, Any],
-    count: int,
-    schema: Schema,
-    notation: Notation,
-    where: Callable[[int], str],
-) -> Rows:
-    """`columns` holds each of `schema.wanted()`. `where(row)` names a row's file and line."""
-
-    def read(name: str, convert: Callable[[Any], T]) -> T:
+    def read(self, name: str, convert: Callable[..., T], *arguments: Any) -> T:
+        """Convert a column, and name the place of a value that is wrong."""
         try:
-            return convert(columns[name])
+            return convert(self.columns[name], *arguments)
         except BadValue as error:
-            row, cause = error.args
-            raise InputError(f"{where(row)}, column {quote(name)}: {cause}") from None
+            place = f"{self.where(error.row)}, column {quote(name)}"
+            raise InputError(f"{place}: {error.cause}") from None
 
-    def number(name: str, check: Callable[[np.ndarray], np.ndarray] = _finite) -> np.ndarray:
-        return read(
-            name, lambda column: check(values.numbers(column, notation, name in schema.dates))
-        )
+    def numbers(
+        self, name: str, schema: Schema, check: Callable[[np.ndarray], None] | None = None
+    ) -> np.ndarray:
+        def convert(column: Any) -> np.ndarray:
+            numbers = values.numbers(column, self._notation(name, schema), name in schema.dates)
+            (check or _finite)(numbers)
+            return numbers
 
-    room = pa.allocate_buffer(8 * count * len(schema.numbers))  # It reuses the decoder's pages.
-    matrix: Matrix = np.frombuffer(room).reshape(len(schema.numbers), count).T
-    for place, name in enumerate(schema.numbers):
-        column = columns[name]
-        is_whole = pa.types.is_integer(column.type) and not column.null_count
-        matrix[:, place] = column.to_numpy() if is_whole else number(name)
-    if schema.vector:
-        matrix = read(schema.vector, _vectors)
-    label: np.ndarray | Coded | None = None
-    if schema.label and schema.label.is_text:
-        label = read(schema.label.column, values.coded)
-    elif schema.label:
-        label = as_label(np.array(number(schema.label.column)), schema.label)
-    return Rows(
-        matrix,
-        [read(name, values.coded) for name in schema.categories],
-        [Bag.of(read(name, _text)) for name in schema.texts],
-        label,
-        np.array(number(schema.weight, _weights)) if schema.weight else None,
-        np.array(number(schema.order)) if schema.order else None,
-        {name: read(name, _text).to_numpy(zero_copy_only=False) for name in schema.keep},
-        indexed=schema.vector == INDEXED,
-    )
+        return self.read(name, convert)
+
+    def _notation(self, name: str, schema: Schema) -> Notation:
+        """The options count first, then what the source shows, and last what training stored."""
+        own = self.notation
+        # A model may take numbers where a typed source has strings. Only their cells can tell.
+        if not self.is_text and kind_of_type(self.columns[name].type) == "category":
+            cells = decoded(self.columns[name][:1000]).drop_null()
+            own = own.completed(Notation.shown_by(cells.to_pylist() * is_string(cells.type)))
+        return own.completed(schema.notation)
+
+    def _matrix(self, schema: Schema) -> Matrix:
+        # Arrow's allocator hands back the pages that the decoder has just freed.
+        room = pa.allocate_buffer(8 * self.length * len(schema.numbers))
+        matrix = np.frombuffer(room).reshape(len(schema.numbers), self.length).T
+        for place, name in enumerate(schema.numbers):
+            column = self.columns[name]
+            is_whole = pa.types.is_integer(column.type) and not column.null_count
+            matrix[:, place] = column.to_numpy() if is_whole else self.numbers(name, schema)
+        return matrix
+
+    def _label(self, label: Label, schema: Schema) -> np.ndarray | Coded:
+        if label.is_text:
+            missing = MISSING_WORDS if self.is_text and not label.is_verbatim else ()
+            return self.read(label.column, values.coded, missing)
+        if not label.is_class or label.above is not None or label.column in schema.dates:
+            return as_label(np.array(self.numbers(label.column, schema)), label)
+
+        def classes(column: Any) -> Coded:
+            found = values.numeric_classes(column, self._notation(label.column, schema))
+            if np.isinf(distinct := found.values.astype(float)).any():
+                _finite(np.append(distinct, 0)[found.codes])
+            return found
+
+        return self.read(label.column, classes)
 
 
-def _finite(numbers: np.ndarray) -> np.ndarray:
+class TablePiece:
+    """A `Piece` of a table. A subclass gives its batches."""
+
+    def batches(self, schema: Schema) -> Iterator[Batch]:
+        raise NotImplementedError
+
+    def read(self, schema: Schema) -> Iterator[Rows]:
+        return (batch.rows(schema) for batch in self.batches(schema))
+
+
+def unlabelled_where_no_id(rows: Rows, schema: Schema) -> Rows:
+    """A rating with no user or no item teaches nothing, so it is left out and counted."""
+    ids = [rows.categories[schema.categories.index(name)].codes for name in schema.ids]
+    if not ids or not isinstance(rows.label, np.ndarray):
+        return rows
+    return replace(rows, label=np.where(np.minimum.reduce(ids) < 0, np.nan, rows.label))
+
+
+def constant(value: str | None, length: int) -> pa.Array:
+    """The column that a key=value folder stands for."""
+    if value is None:
+        return pa.nulls(length)
+    return pa.DictionaryArray.from_arrays(np.zeros(length, np.int32), [value])
+
+
+def _finite(numbers: np.ndarray) -> None:
     if (infinite := np.isinf(numbers)).any():
-        raise BadValue(
-            int(infinite.argmax()), "the value is infinite. Correct it, or --ignore the column"
-        )
-    return numbers
+        cause = "the value is infinite. Correct it, or --ignore the column"
+        raise BadValue(int(infinite.argmax()), cause)
 
 
-def _weights(numbers: np.ndarray) -> np.ndarray:
-    if (bad := ~(_finite(numbers) >= 0)).any():
+def _weights(numbers: np.ndarray) -> None:
+    _finite(numbers)
+    if (bad := ~(numbers >= 0)).any():
         raise BadValue(int(bad.argmax()), "a weight must be present and not negative")
-    return numbers
-
-
-def _text(column: Any) -> pa.Array:
-    try:
-        return values.whole(column.cast(pa.large_string()))
-    except pa.ArrowException:
-        raise BadValue(0, f"values of type {column.type} cannot be read as text") from None
-
-
-def as_table(frame: Any) -> pa.Table | None:
-    """A data frame as an Arrow table, or None if this is nothing with named columns."""
-    names = getattr(frame, "column_names", None) or getattr(frame, "columns", None)
-    if names is None or not len(names) or not all(isinstance(name, str) for name in names):
-        return None
-    try:
-        is_pandas = hasattr(frame, "iloc")
-        table = pa.Table.from_pandas(frame, preserve_index=False) if is_pandas else pa.table(frame)
-    except (pa.ArrowException, ValueError, TypeError) as error:
-        raise InputError(f"X cannot be read as a table: {error}") from error
-    if not table.num_rows:
-        raise InputError("X has no rows")
-    return table
-
-
-def is_vector(kind: pa.DataType) -> bool:
-    """A list of numbers, or the struct in which Spark ML stores dense and sparse vectors."""
-    if pa.types.is_struct(kind):
-        return [field.name for field in kind] == ["type", "size", "indices", "values"]
-    is_list = (
-        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    )
-    return bool(
-        is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
-    )
-
-
-def _vectors(column: Any) -> Matrix:
-    column = values.whole(column)
-    if not is_vector(column.type):
-        raise BadValue(0, f"its values are of type {column.type}, not vectors")
-    if column.null_count:
-        raise BadValue(pc.index(column.is_null(), True).as_py(), "the vector is missing")
-    is_struct = pa.types.is_struct(column.type)
-    lists = column.field("values") if is_struct else column
-    data = np.array(values.numbers(lists.flatten(), Notation()))
-    lengths = pc.list_value_length(lists).to_numpy()
-    indptr = np.append(0, np.cumsum(lengths))
-    if not (finite := np.isfinite(data)).all():
-        row = int(np.searchsorted(indptr, finite.argmin(), "right")) - 1
-        raise BadValue(row, "the vector holds a value that is not a finite number")
-    is_sparse = column.field("type").to_numpy() == 0 if is_struct else np.zeros(len(column), bool)
-    widths = (
-        np.where(is_sparse, column.field("size").fill_null(0), lengths) if is_struct else lengths
-    )
-    if (odd := widths != widths[0]).any():
-        raise BadValue(
-            int(odd.argmax()), f"a vector of length {widths[odd][0]} follows one of {widths[0]}"
-        )
-    if widths[0] > MAX_FEATURE_INDEX:
-        raise BadValue(0, f"the vector is longer than the limit of {MAX_FEATURE_INDEX:,}")
-    if not is_sparse.any():
-        return data.reshape(len(column), widths[0])
-    indices = np.arange(len(data)) - np.repeat(indptr[:-1], lengths)
-    indices[np.repeat(is_sparse, lengths)] = column.field("indices").filter(is_sparse).flatten()
-    if len(indices) and not 0 <= indices.min() <= indices.max() < widths[0]:
-        raise BadValue(0, "a sparse vector has an index beyond its size")
-    matrix = sparse.csr_matrix((data, indices, indptr), shape=(len(column), widths[0]))
-    matrix.sum_duplicates()
-    return matrix
-
-
-def kinds_of(table: pa.Table) -> list[str | None]:
-    """What each column of a typed table is, judging text by a sample of its cells."""
-
-    def kind(column: pa.ChunkedArray) -> str | None:
-        if values.is_text(column.type):
-            return values.kind_of(column.slice(0, 1000).drop_null().to_pylist())
-        if pa.types.is_dictionary(column.type):
-            return "category"
-        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            return "date"
-        if pa.types.is_boolean(column.type):
-            return "flag"
-        return (
-            None
-            if pa.types.is_null(column.type)
-            else "vector"
-            if is_vector(column.type)
-            else "number"
-        )
-
-    return [kind(column) for column in table.columns]
-
-
-def notation_of(table: pa.Table, decimal: str | None = None, order: str | None = None) -> Notation:
-    texts = (
-        column.slice(0, 1000).drop_null() for column in table.columns if values.is_text(column.type)
-    )
-    return Notation.of(
-        (cell for column in texts for cell in column.to_pylist()), decimal=decimal, order=order
-    )

@@ -14,8 +14,8 @@ from mapfit.core.errors import InputError
 from mapfit.core.rounds import Round
 from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
+from mapfit.data.names import Names
 from mapfit.data.shard import Shard, Side
-from mapfit.data.table import Names
 from mapfit.engines import Session
 from mapfit.learners import scoring, sharding
 from mapfit.mappers import fingerprints

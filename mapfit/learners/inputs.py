@@ -8,11 +8,11 @@ import pyarrow as pa
 from scipy import sparse
 
 from mapfit.core.errors import InputError
+from mapfit.data.arrow_types import as_table
 from mapfit.data.columns import Task
 from mapfit.data.dataset import Dataset
 from mapfit.data.rows import Coded
 from mapfit.data.sources import MemorySource
-from mapfit.data.table import as_table
 from mapfit.engines import Session
 from mapfit.engines.spark import write_parquet
 
@@ -80,6 +80,8 @@ def _label(y: Any, task: Task | None, rows: int) -> tuple[Any, np.ndarray | None
         if task in ("classify", "regress"):
             raise InputError("this estimator requires y to be passed, but the target y is None")
         return None, None
+    if hasattr(dtype := getattr(y, "dtype", None), "numpy_dtype") and not y.isna().any():
+        y = y.to_numpy(dtype.numpy_dtype)  # type: ignore[union-attr]  # Or it would become floats.
     y = column_or_1d(y, warn=True)
     if len(y) != rows:
         raise InputError(

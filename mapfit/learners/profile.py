@@ -1,23 +1,19 @@
 """What the survey round tells: the encoding, and the statistics of the encoded features."""
 
-import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from mapfit.core.errors import InputError, quote
-from mapfit.core.limits import MAX_CLASSES
 from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
 from mapfit.data.encoding import Encoding
-from mapfit.data.rows import Label, Schema
+from mapfit.data.rows import Schema
 from mapfit.data.steps import Scaling
 from mapfit.data.text import Vocabulary
-from mapfit.data.values import NUMBER_LIKE, SEVERAL_NUMBERS, are_lists
+from mapfit.learners.categories import categories_of, classes_of
 from mapfit.mappers.survey import Survey
 from mapfit.reducers.moments import Moments
-from mapfit.reducers.tally import Tally
 
 DENSE_SHARE = 0.25
 """Features with more non-zeros than this are held densely, where BLAS is faster."""
@@ -131,12 +127,12 @@ def profile(survey: Survey, schema: Schema, columns: Columns, scale: str) -> Pro
     moments = survey.numbers.columns(base or 0, len(survey.numbers.mean))
     rows, tallies = moments.rows, survey.categories or []
     _check_numbers(moments, schema, name)
-    for column, tally in zip(schema.categories, tallies, strict=True):
-        _check_categories(column, tally, rows, column in columns.declared)
-    categories = [sorted(tally.totals) for tally in tallies]
-    counts = [
-        t.totals[value] for t, values in zip(tallies, categories, strict=True) for value in values
-    ]
+    found = {
+        column: categories_of(column, tally, columns)
+        for column, tally in zip(schema.categories, tallies, strict=True)
+    }
+    categories = [list(totals) for totals, _ in found.values()]
+    counts = [count for totals, _ in found.values() for count in totals.values()]
 
     numbers = Features.of(moments)
     scaling = numbers.scaling(scale, bool(survey.sparse_chunks))
@@ -147,14 +143,7 @@ def profile(survey: Survey, schema: Schema, columns: Columns, scale: str) -> Pro
     is_sparse = bool(vocabularies) or bool(
         (survey.sparse_chunks or categories) and features.nonzero.mean() < DENSE_SHARE * rows
     )
-    classes, class_rows, class_weights = _classes(survey.classes, schema.label)
-    if (
-        classes is not None
-        and classes.dtype == object
-        and schema.label
-        and schema.label.column not in columns.declared
-    ):
-        _check_spelling(schema.label.column, classes)
+    classes, class_rows, class_weights = classes_of(survey.classes, schema.label, columns)
     deviation = np.sqrt(numbers.variance)
     held = (survey.shard_classes or {}).values()
     return Profile(
@@ -168,6 +157,8 @@ def profile(survey: Survey, schema: Schema, columns: Columns, scale: str) -> Pro
             classes,
             base,
             is_sparse,
+            spellings={column: others for column, (_, others) in found.items() if others},
+            examples=survey.examples[len(numbers.mean)].values if survey.examples else None,
         ),
         features,
         rows,
@@ -204,86 +195,3 @@ def _check_numbers(numbers: Moments, schema: Schema, name: str) -> None:
         place = int(wild.argmax())
         column = quote(schema.numbers[place]) if schema.numbers else f"number {place + 1}"
         raise InputError(f"{name}: feature {column} holds infinity, or values too large to square")
-
-
-def _check_categories(column: str, tally: Tally, rows: int, trusted: bool) -> None:
-    values, name = list(tally.totals), quote(column)
-    if tally.is_over:
-        raise InputError(
-            f"column {name} has more than the limit of {tally.limit:,} categories: name it in"
-            " --text, or leave it"
-            " out with --ignore"
-        )
-    if trusted:
-        return
-    if len(values) >= 20 and len(values) > (rows - tally.totals.get("", 0)) / 2:
-        if are_lists(values):
-            raise InputError(f"column {name} {SEVERAL_NUMBERS}")
-        is_prose = np.median([value.count(" ") for value in values[:1000]]) >= 3
-        what = "free text: name it in --text, or" if is_prose else "an identifier:"
-        raise InputError(
-            f"column {name} has {len(values):,} different values in {rows:,} rows, so it looks like"
-            f" {what} leave it out with --ignore, or insist with --categorical"
-        )
-    _check_spelling(column, values)
-    numeric = [value for value in values if NUMBER_LIKE.fullmatch(value)]
-    if (
-        len(numeric) > max(10, 0.9 * len(values))
-        and sum(tally.totals[value] for value in numeric) > rows / 2
-    ):
-        stray = next(
-            (f", but also {quote(value)}" for value in values if value and value not in numeric), ""
-        )
-        raise InputError(
-            f"column {name} holds mostly numbers{stray}: correct it, or name it in --categorical"
-            " or --ignore"
-        )
-
-
-def _check_spelling(column: str, values: Iterable[str]) -> None:
-    """Short codes may well differ in case alone. Longer words that do are probably one value."""
-    seen: dict[str, str] = {}
-    for value in sorted(value for value in values if len(value) > 2):
-        first = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
-        if first != value:
-            raise InputError(
-                f"column {quote(column)} holds both {quote(first)} and {quote(value)}: spell them"
-                " alike, or if they differ, name the column in --categorical"
-            )
-
-
-def _classes(
-    tally: Tally | None, label: Label | None
-) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
-    if tally is None or label is None:
-        return None, np.zeros(0), np.zeros(0)
-    remedy = f"use a regression learner, or make classes with --label '{label.column}>NUMBER'"
-    fractions = [
-        value for value in tally.totals if isinstance(value, float) and not value.is_integer()
-    ]
-    if fractions and not label.is_text:
-        raise InputError(
-            f"the label {quote(label.column)} is continuous, with values such as {fractions[0]}:"
-            f" {remedy}"
-        )
-    if tally.is_over:
-        raise InputError(
-            f"the label {quote(label.column)} has more than the limit of {MAX_CLASSES:,} classes:"
-            f" {remedy}"
-        )
-    if len({type(value) for value in tally.totals}) > 1:
-        raise InputError(f"the label {quote(label.column)} has different types in different files")
-    values = sorted(tally.totals)
-    rows, weights = np.array([tally.totals[value] for value in values]).T
-    if (
-        not label.is_text
-        and len(values) > max(20, rows.sum() / 2)
-        and not isinstance(values[0], int)
-    ):
-        raise InputError(
-            f"the label {quote(label.column)} has {len(values):,} values in {int(rows.sum()):,}"
-            f" rows: {remedy}"
-        )
-    classes = np.array(values, object if isinstance(values[0], str) else None)
-    is_whole = classes.dtype == float and not fractions and np.abs(classes).max() < 2**53
-    return classes.astype(np.int64) if is_whole else classes, rows, weights

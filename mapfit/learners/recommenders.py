@@ -16,11 +16,11 @@ from scipy import sparse
 
 from mapfit.core import threads
 from mapfit.core.errors import InputError
-from mapfit.core.limits import MAX_IDS
 from mapfit.core.plain import plain
 from mapfit.core.rounds import Round, together
+from mapfit.data.arrow_types import as_table
 from mapfit.data.dataset import Dataset
-from mapfit.data.table import as_table
+from mapfit.data.rows import spelling
 from mapfit.engines import session
 from mapfit.learners import inputs, recommending
 from mapfit.learners.base import Fitted, Regressor
@@ -35,6 +35,13 @@ from mapfit.solvers import mixed
 
 MOST_LEVELS = 12_000
 BUCKET_ROWS = 1 << 23
+
+
+def _ids(column: np.ndarray) -> pa.Array:
+    """An array's column of users or items. None and NaN are missing."""
+    if column.dtype != object:
+        return pa.array(column)
+    return pa.array([None if one is None or one != one else spelling(one) for one in column])
 
 
 @estimator
@@ -61,9 +68,12 @@ class Recommender(Regressor):
     def _table(self, X: Any) -> Any:
         if isinstance(X, Dataset) or inputs.is_spark_frame(X) or as_table(X) is not None:
             return X
-        if np.ndim(X := np.asarray(X)) != 2 or X.shape[1] != 2:
+        if hasattr(X, "iloc") and X.shape[1:] == (2,):
+            return X.set_axis([self.user, self.item], axis=1)
+        X = X if isinstance(X, np.ndarray) else np.array(X, object)  # Floats would merge long ids.
+        if X.ndim != 2 or X.shape[1] != 2:
             raise InputError("X must be a table, or an array of two columns: the user and the item")
-        return pa.table([column.astype(str) for column in X.T], names=[self.user, self.item])
+        return pa.table([_ids(column) for column in X.T], names=[self.user, self.item])
 
     def _job(self, X: Any, y: Any, sample_weight: Any) -> AbstractContextManager[Job]:
         return contextmanager(self._prepared)(self._table(X), y, sample_weight)
@@ -78,9 +88,8 @@ class Recommender(Regressor):
                 data,
                 label=data.label or (None if data.memory and y is not None else "rating"),
                 features=(*ids, *self._covariates(data)),
-                categorical=(*ids, *data.categorical),
+                ids=ids,
                 scale="standard",
-                most_categories=MAX_IDS,
             )
             if data.through or data.text:
                 raise InputError("a recommender takes no steps and no text")

@@ -10,7 +10,7 @@ from mapfit.core.block import stack
 from mapfit.core.errors import InputError
 from mapfit.core.rounds import Round
 from mapfit.data.dataset import Dataset
-from mapfit.data.rows import Rows, canonical
+from mapfit.data.rows import Rows
 from mapfit.data.shard import Shard
 from mapfit.engines import Session
 from mapfit.learners.scoring import prepare
@@ -42,11 +42,12 @@ def top_items(session: Session, model: Model, data: Dataset, count: int) -> Iter
 
     def numbered(rows: Rows) -> np.ndarray:
         column, own = rows.categories[0], np.zeros(len(rows.categories[0].values) + 1, int)
+        names = column.names()
         codes, firsts = np.unique(column.codes, return_index=True)
         for code in codes[np.argsort(firsts)]:
-            own[code] = numbers.setdefault(
-                canonical(column.values[code]) if code >= 0 else "", len(numbers)
-            )
+            known = encoding.lookups[0].number(names[code])
+            name = encoding.categories[0][known] if known >= 0 else names[code]
+            own[code] = numbers.setdefault(name, len(numbers))
         return own[column.codes]
 
     owners = np.concatenate([numbered(rows) for rows in chunks])

@@ -41,7 +41,7 @@ def prepare(
     """
     model = dataclasses.replace(model, provenance=None)
     encoding = model.encoding
-    columns = Columns(data)
+    columns = Columns(data, encoding.schema.features)
     ordered = Columns(data.split(0.5, by=order)[0]) if order else columns
     schema = dataclasses.replace(ordered.for_model(encoding, labelled), keep=list(keep))
     if columns.is_libsvm and list(keep) not in ([], ["label"]):

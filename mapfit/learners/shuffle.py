@@ -7,8 +7,10 @@ from mapfit.core.errors import InputError
 from mapfit.core.files import PathLike
 from mapfit.core.rounds import Round
 from mapfit.data.columns import Columns
+from mapfit.data.copying import Copier
 from mapfit.data.dataset import Dataset
-from mapfit.data.files import INCOMPLETE
+from mapfit.data.listing import INCOMPLETE
+from mapfit.data.rows import Schema
 from mapfit.engines import Session
 from mapfit.learners import sharding
 from mapfit.mappers import shuffle
@@ -25,10 +27,10 @@ def write_shuffled(
     if filesystem.exists(path) and (not filesystem.isdir(path) or filesystem.ls(path)):
         raise InputError(f"{output}: this is not an empty folder, and nothing is overwritten")
     columns = Columns(data)
-    schema = columns.for_copying()
-    shards = sharding.counted(session, sharding.make_shards(session, columns, schema, None))
+    copier = Copier(columns, *columns.for_copying())
+    shards = sharding.make_shards(session, columns, Schema(), None, positions=True)
     count = count or len(shards)
-    scatter = functools.partial(shuffle.scatter, count, seed, session.folder())
+    scatter = functools.partial(shuffle.scatter, copier, count, seed, session.folder())
     buckets: dict[int, list[str]] = {}
     for bucket, uri in session.run(Round(scatter, concatenate), shards, "scattering") or []:
         buckets.setdefault(bucket, []).append(uri)
@@ -39,8 +41,7 @@ def write_shuffled(
         filesystem.makedirs(path, exist_ok=True)
     files.write(f"{target}/{INCOMPLETE}", b"")
     tasks = [(buckets[bucket], f"{target}/part-{bucket:05}.arrow") for bucket in sorted(buckets)]
-    flags = {name for name, kind in columns.sources[0].columns if kind == "flag"}
-    gather = functools.partial(shuffle.gather, set(schema.categories) - flags)
+    gather = functools.partial(shuffle.gather, copier)
     rows = session.run(Round(gather, add), tasks, "writing shards")
     filesystem.rm_file(f"{path}/{INCOMPLETE}")
     return rows or 0, len(tasks)

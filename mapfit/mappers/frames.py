@@ -1,73 +1,62 @@
-"""Predicting on the pandas frames that Spark hands to a function."""
+"""Predicting on the Arrow batches that Spark hands to a function."""
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mapfit.core import threads
 from mapfit.core.block import dense
-from mapfit.data.table import notation_of, to_rows
+from mapfit.data.table import Batch
+from mapfit.data.values import EXACT_IN_FLOAT
 from mapfit.models.model import Model
 from mapfit.models.predictors import SupportVectors
 
-SPARK_VECTOR = {
-    "type": pa.int8(),
-    "size": pa.int32(),
-    "indices": pa.list_(pa.int32()),
-    "values": pa.list_(pa.float64()),
-}
+
+def prediction_type(model: Model) -> str:
+    """In Spark's terms. Numeric classes are doubles, as in MLlib, unless that would merge them."""
+    classes = model.encoding.classes
+    if classes is None or classes.dtype.kind == "f":
+        return "double"
+    if classes.dtype.kind == "b":
+        return "boolean"
+    if classes.dtype.kind not in "iu" or classes.max() >= 2**63:
+        return "string"
+    return "double" if np.abs(classes).max() < EXACT_IN_FLOAT else "bigint"
 
 
-def predict_frames(model: Model, frames: Iterator[Any]) -> Iterator[Any]:
-    """Each frame holds the model's columns in order, or one list, or the four parts of a vector."""
-    import pandas as pd
+def predict_batches(
+    model: Model, places: list[int], batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Each batch with three more columns: predictions, raw scores and probabilities.
 
+    `places` are the positions of the model's columns, or of the one that holds vectors.
+    """
     trained = model.encoding.schema
-    schema = dataclasses.replace(
-        trained,
-        vector=None if trained.is_named else "features",
-        label=None,
-        weight=None,
-        order=None,
-    )
-    for frame in frames:
-        parts = [frame[name] for name in frame.columns]
-        if schema.is_named or len(parts) == 1:
-            columns = dict(
-                zip(
-                    schema.features or ["features"],
-                    map(pa.array, parts),
-                    strict=True,
-                )
-            )
-        else:
-            fields = [
-                pa.array(part, kind)
-                for part, kind in zip(parts, SPARK_VECTOR.values(), strict=True)
-            ]
-            columns = {
-                "features": pa.StructArray.from_arrays(
-                    fields, list(SPARK_VECTOR), mask=fields[0].is_null()
-                )
-            }
-        rows = to_rows(
-            columns,
-            len(frame),
-            schema,
-            notation_of(pa.table(columns), None),
-            lambda _: "the data frame",
+    vector = None if trained.is_named else "features"
+    schema = dataclasses.replace(trained, vector=vector, label=None, weight=None, order=None)
+    kind = pa.type_for_alias({"bigint": "int64"}.get(name := prediction_type(model), name))
+    for batch in filter(len, batches):
+        columns = dict(
+            zip(schema.features or ["features"], batch.select(places).columns, strict=True)
         )
+        rows = Batch(columns, len(batch), lambda _: "the data frame").rows(schema)
         with threads.limited(1):
             scores = dense(model.scores(rows))
         predictions = (
-            np.zeros(len(frame)) if model.task == "transform" else model.predictions(scores)
+            np.zeros(len(rows)) if model.task == "transform" else model.predictions(scores)
         )
         raw = scores * [-1, 1] if scores.shape[1] == 1 and model.task == "classify" else scores
         if scores.shape[1] > 1 and isinstance(model.predictor, SupportVectors):
-            raw = model.predictor.votes(scores).astype(float)
-        chances = model.chances(scores) if model.has_chances else np.zeros((len(frame), 0))
-        predictions = predictions.astype(float) if predictions.dtype.kind in "iu" else predictions
-        yield pd.DataFrame({"prediction": predictions, "raw": list(raw), "chances": list(chances)})
+            raw = model.predictor.votes(scores)
+        probabilities = model.chances(scores) if model.has_chances else np.zeros((len(rows), 0))
+        yield pa.RecordBatch.from_arrays(
+            [*batch.columns, pa.array(predictions).cast(kind), _lists(raw), _lists(probabilities)],
+            [*batch.schema.names, "prediction", "raw", "probabilities"],
+        )
+
+
+def _lists(matrix: np.ndarray) -> pa.ListArray:
+    starts = matrix.shape[1] * np.arange(len(matrix) + 1, dtype=np.int32)
+    return pa.ListArray.from_arrays(starts, matrix.astype(float).ravel())

@@ -7,22 +7,24 @@ import pyarrow as pa
 from mapfit.core import files
 from mapfit.core.folds import lots
 from mapfit.data.columnar import SHUFFLED
+from mapfit.data.copying import Copier, joined
 from mapfit.data.rows import INDEXED
 from mapfit.data.shard import Shard
-from mapfit.data.writing import arrow_file, to_table
+from mapfit.data.writing import arrow_file
 
 LOT = "mapfit lot"
 
 
-def scatter(buckets: int, seed: int, folder: str, shard: Shard) -> list[tuple[int, str]]:
-    """Write the shard's rows, divided by their lots. Returns each file's bucket and URI."""
-    tables = [
-        to_table(rows, shard.schema).append_column(LOT, [lots(np.asarray(rows.position), seed)])
-        for rows in shard.rows()
-    ]
+def scatter(
+    copier: Copier, buckets: int, seed: int, folder: str, shard: Shard
+) -> list[tuple[int, str]]:
+    """Write the shard's rows, divided at random. Returns each file's bucket and URI."""
+    tables = list(copier.tables(shard.pieces))
     if not tables:
         return []
-    table, written = pa.concat_tables(tables), []
+    table = joined(tables)
+    table = table.append_column(LOT, [lots(shard.first + np.arange(len(table)), seed)])
+    written = []
     owners = (table[LOT].to_numpy() * buckets).astype(int)
     order = np.argsort(owners, kind="stable")
     for bucket, start, count in zip(
@@ -33,18 +35,17 @@ def scatter(buckets: int, seed: int, folder: str, shard: Shard) -> list[tuple[in
     return written
 
 
-def gather(categorical: set[str], task: tuple[list[str], str]) -> int:
+def gather(copier: Copier, task: tuple[list[str], str]) -> int:
     """Join a bucket's files, in the order of their lots, under the given URI. Returns its rows."""
     parts, uri = task
-    table = pa.concat_tables(pa.ipc.open_file(files.read(part)).read_all() for part in parts)
+    table = joined([pa.ipc.open_file(files.read(part)).read_all() for part in parts])
     table = table.take(np.argsort(table[LOT].to_numpy())).drop_columns(LOT).combine_chunks()
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    columns |= {name: columns[name].dictionary_encode() for name in categorical & columns.keys()}
     if INDEXED in columns:  # Each chunk of LIBSVM text had its own width.
         kind, size, *stored = columns[INDEXED].chunk(0).flatten()
         widest = np.full(len(size), size.to_numpy().max())
         columns[INDEXED] = pa.StructArray.from_arrays(
             [kind, widest, *stored], fields=list(table[INDEXED].type)
         )
-    files.write(uri, arrow_file(pa.table(columns, metadata={SHUFFLED: b""})))
+    files.write(uri, arrow_file(copier.finished(pa.table(columns), {SHUFFLED: b""})))
     return int(table.num_rows)

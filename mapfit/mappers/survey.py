@@ -18,6 +18,8 @@ from mapfit.reducers.tally import Tally
 from mapfit.reducers.words import WordCounts
 
 ORDER_SAMPLE = 100_000
+MOST_EXAMPLES = 256
+EXAMPLE_CELLS = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Survey:
     weighted_target: float = 0.0
     target: Moments | None = None
     sparse_chunks: int = 0
+    examples: dict[int, Sample] | None = None
+    """The raw numbers of a few dense rows, by their width, to check a model's graph on."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,15 @@ def _survey(index: int, everything: Rows, asked: Questions) -> Survey:
         weighted_target=float(weight @ label) if isinstance(label, np.ndarray) else 0.0,
         target=Moments.of(label[:, None]) if isinstance(label, np.ndarray) else None,
         sparse_chunks=int(sparse.issparse(rows.numbers)),
+        examples=None if sparse.issparse(rows.numbers) else _examples(rows),
     )
+
+
+def _examples(rows: Rows) -> dict[int, Sample]:
+    width = rows.numbers.shape[1]
+    count = int(np.clip(EXAMPLE_CELLS // max(width, 1), 2, MOST_EXAMPLES))
+    some = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
+    return {width: Sample.of(count, rows.numbers[some], lots(np.asarray(rows.position)[some], 0))}
 
 
 def _tally(column: Coded, limit: int) -> Tally:

@@ -8,9 +8,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from mapfit.core.errors import InputError
-from mapfit.data.encoding import Encoding
 from mapfit.data.steps import Binarising, Binning, Projection, Scaling, Step
 from mapfit.data.text import Vocabulary
+from mapfit.models.onnx_inputs import Inputs
 
 IR_VERSION, OPSETS = 10, {"": 17, "ai.onnx.ml": 3}
 """The newest that both the desktop and the web runtime are known to load."""
@@ -80,12 +80,16 @@ class Features:
     """The magnitude that each one's rounding error is relative to."""
 
     @classmethod
-    def of(cls, graph: Graph, encoding: Encoding, offsets: np.ndarray, centred: bool) -> "Features":
-        """The client subtracts `offsets` from the numbers. Trees need them exact, not `centred`."""
+    def of(cls, graph: Graph, inputs: Inputs, centred: bool) -> "Features":
+        """Trees need the numbers exact, and not `centred`."""
+        encoding, offsets = inputs.encoding, inputs.offsets
         numbers = cls(graph, [], np.zeros(0), np.zeros(0))
         if count := len(encoding.mean):
             middle = (encoding.mean - offsets).astype(graph.dtype).astype(float) * centred
             raw = graph.Cast(graph.input("numbers", TensorProto.FLOAT, count), to=graph.real)
+            if inputs.has_remainders:
+                remainders = graph.input("remainders", TensorProto.FLOAT, count)
+                raw = graph.Add(raw, graph.Cast(remainders, to=graph.real))
             filled = graph.Where(
                 graph.IsNaN("numbers"), encoding.mean - offsets - middle, graph.Sub(raw, middle)
             )
@@ -96,7 +100,8 @@ class Features:
             graph.input("categories", TensorProto.STRING, len(encoding.categories))
         parts = [*numbers.parts]
         parts += [
-            _category(graph, place, values) for place, values in enumerate(encoding.categories)
+            _category(graph, place, values, inputs.spellings[place])
+            for place, values in enumerate(encoding.categories)
         ]
         parts += [_text(graph, place, words) for place, words in enumerate(encoding.vocabularies)]
         rest = np.zeros(encoding.base_width - count)
@@ -194,12 +199,12 @@ class Features:
         return terms[0] if len(terms) == 1 else self.graph.Add(terms[0], self._sum(terms[1:]))
 
 
-def _category(graph: Graph, place: int, values: list[str]) -> _Part:
+def _category(graph: Graph, place: int, values: list[str], others: dict[str, int]) -> _Part:
     places = graph.LabelEncoder(
         graph.Gather("categories", [place], axis=1),
         domain="ai.onnx.ml",
-        keys_strings=values,
-        values_int64s=range(len(values)),
+        keys_strings=[*values, *others],
+        values_int64s=[*range(len(values)), *others.values()],
         default_int64=len(values),
     )
     return _Part(places, len(values), is_places=True)

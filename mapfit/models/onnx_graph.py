@@ -8,11 +8,12 @@ import onnx
 from onnx import TensorProto, helper
 
 from mapfit.core.block import dense
-from mapfit.data.rows import canonical
+from mapfit.data.categories import canonical
 from mapfit.models.ensembles import Ensemble, Member
 from mapfit.models.foreign import Foreign
 from mapfit.models.model import Model
 from mapfit.models.onnx_features import IR_VERSION, OPSETS, ExportError, Features, Graph
+from mapfit.models.onnx_inputs import Inputs
 from mapfit.models.onnx_members import foreign_scores, tree_scores
 from mapfit.models.predictors import (
     Centroids,
@@ -32,14 +33,11 @@ OPERATORS = {"relu": "Relu", "tanh": "Tanh", "logistic": "Sigmoid", "identity": 
 
 
 def build(
-    model: Model, offsets: np.ndarray, dtype: type[np.floating[Any]], count: int
+    model: Model, inputs: Inputs, dtype: type[np.floating[Any]], count: int
 ) -> onnx.ModelProto:
-    """The client subtracts `offsets` from the numbers. There are `count` scores. Inputs and outputs
-    are float32 whatever `dtype`."""
+    """There are `count` scores. Inputs and outputs are float32 whatever `dtype`."""
     graph, predictor = Graph(dtype), model.predictor
-    scores = _scores(
-        Features.of(graph, model.encoding, offsets, not isinstance(predictor, Trees)), predictor
-    )
+    scores = _scores(Features.of(graph, inputs, not isinstance(predictor, Trees)), predictor)
     if model.task == "regress":
         graph.output(
             "prediction", graph.Reshape(_value(graph, predictor, scores), [-1]), TensorProto.FLOAT
@@ -68,7 +66,7 @@ def build(
 def labels(model: Model, count: int) -> np.ndarray:
     """The classes or clusters as the graph gives them: int64, or else text."""
     classes = np.arange(count) if model.encoding.classes is None else model.encoding.classes
-    if classes.dtype.kind in "iuf":
+    if classes.dtype.kind in "iuf" and classes.max() < 2**63:
         return classes.astype(np.int64)
     return np.array(
         [canonical(name) if isinstance(name, np.bool_) else str(name) for name in classes], object

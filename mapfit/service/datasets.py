@@ -16,9 +16,9 @@ from mapfit.core import files
 from mapfit.core.errors import InputError, quote
 from mapfit.data import dataset
 from mapfit.data.columns import Columns, Task
-from mapfit.data.files import find
+from mapfit.data.listing import find
+from mapfit.data.names import Names, folded
 from mapfit.data.rows import Schema
-from mapfit.data.table import Names, folded
 from mapfit.engines import Session, session
 from mapfit.learners.job import job
 from mapfit.learners.spelling import assignments
@@ -116,7 +116,9 @@ def is_within(home: Home, uri: str) -> bool:
 
 def _copied(live: Session, new: NewDataset, location: str, folder: Path) -> tuple[Dataset, int]:
     roles = new.model_dump(include={"label", "features", "ignore", "categorical", "text"})
-    dialect = new.model_dump(include={"columns", "delimiter", "decimal", "quote", "dates"})
+    dialect = new.model_dump(
+        include={"columns", "delimiter", "decimal", "quote", "dates", "header"}
+    )
     data = dataset.read(location, **roles, **dialect)
     columns = Columns(data)
     schema = columns.for_training(new.task or "classify")
@@ -170,7 +172,7 @@ def _attributes(schema: Schema, task: Task, comments: dict[str, str]) -> list[At
     kinds = {} if schema.is_named else {"features": "vector"}
     for kind, names in (
         ("number", schema.numbers),
-        ("date", schema.dates),
+        ("date", schema.date_features),
         ("category", schema.categories),
         ("text", schema.texts),
     ):

@@ -46,6 +46,7 @@ class NewDataset(Message):
     decimal: Words | None = None
     quote: Words | None = None
     dates: Literal["dmy", "mdy"] | None = None
+    header: Literal["yes", "no"] | None = None
 
 
 class Recipe(Message):

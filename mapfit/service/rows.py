@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from mapfit.core.folds import HOLD_OUT, Fold
 from mapfit.core.rounds import Round
+from mapfit.data.arrow_types import is_vector
+from mapfit.data.columnar import Origin
 from mapfit.data.columns import Columns
+from mapfit.data.copying import Copier, joined
 from mapfit.data.rows import Label, Rows, Schema
 from mapfit.data.shard import Shard
-from mapfit.data.table import is_vector, to_rows
-from mapfit.data.values import Notation
-from mapfit.data.writing import arrow_file, to_table
+from mapfit.data.table import Batch
+from mapfit.data.writing import arrow_file
 from mapfit.engines import Session
 from mapfit.learners import sharding
 from mapfit.mappers import survey
@@ -30,36 +32,39 @@ TRAINING, HELD_OUT = "training", "held-out"
 def copy(session: Session, columns: Columns, used: Schema, share: float, folder: Path) -> list[int]:
     """Divide the labelled rows between two folders. Returns the rows in each, and those of none."""
     assert used.label is not None
-    label = Label(used.label.column, is_text=used.label.is_text)
-    numbers, words = list(used.numbers), [*used.categories, *used.texts]
-    (words if label.is_text else numbers).append(label.column)
-    schema = (
-        Schema(numbers, words, dates=used.dates) if used.is_named else replace(used, label=label)
-    )
-    shards = sharding.make_shards(session, columns, schema, None)
+    label = used.label if used.label.is_text else Label(used.label.column)
+    names = [*used.features, label.column] if used.is_named else [label.column, used.vector]
+    copier = Copier(columns, *columns.for_copying([name for name in names if name]))
+    shards = sharding.make_shards(session, columns, Schema(), None)
     counts = session.run(Round(survey.count_rows, concatenate), shards, "counting rows") or []
     held = Fold(0.0, min(share, MAX_HELD_OUT / max(sum(counts), 1)), HOLD_OUT)
-    mapper = functools.partial(_copy, label.column, set(words), held, folder)
+    labels = Schema(label=label, dates=used.dates, notation=used.notation)
+    mapper = functools.partial(_copy, copier, labels, held, folder)
     written = session.run(Round(mapper, add), sharding.positioned(shards, counts), "copying") or []
     return [*written, sum(counts) - sum(written)]
 
 
-def _copy(label: str, words: set[str], held: Fold, folder: Path, shard: Shard) -> list[int]:
+def _copy(copier: Copier, labels: Schema, held: Fold, folder: Path, shard: Shard) -> list[int]:
     counts = [0, 0]
-    for rows in shard.rows():
-        table, position = to_table(rows, shard.schema), np.asarray(rows.position)
-        is_labelled, is_held = np.asarray(table[label].is_valid()), held.holds(position)
+    first = shard.first
+    for table in map(copier.finished, copier.tables(shard.pieces)):
+        numbered = replace(_rows(table, labels), position=np.arange(len(table)))
+        labelled = np.asarray(numbered.labelled().position)
+        is_held = held.holds(first + labelled)
         for side, name in enumerate((TRAINING, HELD_OUT)):
-            if part := table.filter(is_labelled & (is_held == side)):
-                # As dictionaries they stay categories, whatever this part's own cells look like.
-                columns = {
-                    name: part[name].dictionary_encode() if name in words else part[name]
-                    for name in part.column_names
-                }
-                path = folder / name / f"{position[0]:012}.arrow"
-                write_durably(path, arrow_file(pa.table(columns)))
+            if part := table.take(labelled[is_held == side]):
+                path = folder / name / f"{first:012}.arrow"
+                write_durably(path, arrow_file(copier.finished(part)))
                 counts[side] += len(part)
+        first += len(table)
     return counts
+
+
+def _rows(table: pa.Table | pa.RecordBatch, schema: Schema, origin: Origin | None = None) -> Rows:
+    origin = origin or Origin.of(table.schema)
+    columns = {name: table[name] for name in schema.wanted()}
+    batch = Batch(columns, len(table), lambda _: "the data set", origin.notation, origin.is_text)
+    return batch.rows(schema)
 
 
 class Stored:
@@ -96,7 +101,6 @@ class Stored:
         # Few rows are converted together, as a call costs more than they do. Vectors cannot be,
         # since each batch of them has its own width.
         if len(numbers) <= 1 << 16 and not schema.vector:
-            parts = [pa.Table.from_batches(parts)]
-        for part in parts:
-            columns = {name: part[name] for name in wanted}
-            yield to_rows(columns, len(part), schema, Notation(), lambda _: "the data set")
+            parts = [joined(parts)]
+        origin = Origin.of(self.batches[0].schema)
+        return (_rows(part, schema, origin) for part in parts)

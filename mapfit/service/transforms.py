@@ -17,8 +17,8 @@ from mapfit.core.rounds import fold
 from mapfit.data import dataset
 from mapfit.data.columns import Task
 from mapfit.data.encoding import Encoding
+from mapfit.data.names import Names
 from mapfit.data.rows import Rows
-from mapfit.data.table import Names
 from mapfit.engines import session
 from mapfit.learners import scoring, spelling
 from mapfit.learners.job import job

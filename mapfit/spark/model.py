@@ -1,9 +1,7 @@
 """Any fitted mapfit estimator as a pyspark.ml model, which predicts on the executors."""
 
-from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
 from pyspark.ml import Model as SparkModel
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.param import Param, Params, TypeConverters
@@ -21,13 +19,13 @@ from pyspark.ml.util import (
     MLWritable,
     MLWriter,
 )
-from pyspark.sql import functions
+from pyspark.sql import functions, types
 
 import mapfit
 from mapfit.core.errors import InputError, quote
-from mapfit.data.table import Names
+from mapfit.data.names import Names
 from mapfit.engines.spark import active_session, on_workers
-from mapfit.mappers.frames import predict_frames
+from mapfit.mappers.frames import predict_batches, prediction_type
 
 
 def column(name: str) -> Any:
@@ -53,43 +51,20 @@ class MapfitModel(SparkModel, Columns, MLReadable, MLWritable):
 
     def _transform(self, dataset: Any) -> Any:
         model = self.estimator.model_
-        schema, classes = model.encoding.schema, model.encoding.classes
-        names = Names(dataset.columns, "the data frame")
-        if schema.is_named:
-            inputs = [column(names.exact(name)) for name in schema.features]
-        elif dict(dataset.dtypes)[vector := names.exact(self.getFeaturesCol())] == "vector":
-            inputs = [
-                functions.unwrap_udt(column(vector))[part]
-                for part in ("type", "size", "indices", "values")
-            ]
-        else:
-            inputs = [column(vector)]
-        kind = (
-            "double"
-            if classes is None
-            else {"O": "string", "U": "string", "b": "boolean"}.get(classes.dtype.kind, "double")
-        )
-        predict = on_workers(dataset.sparkSession.sparkContext, predict_frames, model)
-
-        def batches(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-            return predict(frames)
-
-        udf = functions.pandas_udf(
-            batches, f"prediction {kind}, raw array<double>, chances array<double>"
-        )
-        result = udf(
-            functions.struct(*(value.alias(str(place)) for place, value in enumerate(inputs)))
-        )
-        outputs = {self.getPredictionCol(): result["prediction"]}
+        outputs = {self.getPredictionCol(): column("prediction")}
         if model.task == "transform":
-            outputs = {self.getPredictionCol(): array_to_vector(result["raw"])}
-        if classes is not None:
-            outputs[self.getRawPredictionCol()] = array_to_vector(result["raw"])
+            outputs = {self.getPredictionCol(): array_to_vector("raw")}
+        if model.encoding.classes is not None:
+            outputs[self.getRawPredictionCol()] = array_to_vector("raw")
         if model.has_chances:
-            outputs[self.getProbabilityCol()] = array_to_vector(result["chances"])
+            outputs[self.getProbabilityCol()] = array_to_vector("probabilities")
         if taken := outputs.keys() & set(dataset.columns):
             raise InputError(f"the data frame already has a column {quote(min(taken))}")
-        return dataset.withColumns({name: value for name, value in outputs.items() if name})
+
+        names = Names(dataset.columns, "the data frame")
+        places = list(map(names.index, model.encoding.schema.features or [self.getFeaturesCol()]))
+        predict = on_workers(dataset.sparkSession.sparkContext, predict_batches, model, places)
+        return _mapped(dataset, predict, prediction_type(model), outputs)
 
     def write(self) -> MLWriter:
         return _Writer(self)
@@ -97,6 +72,28 @@ class MapfitModel(SparkModel, Columns, MLReadable, MLWritable):
     @classmethod
     def read(cls) -> MLReader:
         return _Reader()
+
+
+def _mapped(frame: Any, predict: Any, prediction: str, outputs: dict[str, Any]) -> Any:
+    """The frame with `outputs`, made of the columns that `predict` adds to its batches."""
+    # Under numbers, the frame's own columns can clash neither with ours nor with each other.
+    numbered = frame.toDF(*map(str, range(len(frame.columns))))
+    # Spark cannot send intervals of months through Arrow, so they travel as numbers.
+    months = {
+        field.name: field.dataType
+        for field in numbered.schema
+        if isinstance(field.dataType, types.YearMonthIntervalType)
+    }
+    sent = numbered.withColumns({name: column(name).cast("int") for name in months})
+    added = f"prediction {prediction}, raw array<double>, probabilities array<double>"
+    fields = [*sent.schema, *frame.sparkSession.createDataFrame([], added).schema]
+    received = sent.mapInArrow(predict, types.StructType(fields)).withColumns(
+        {name: column(name).cast(kind) for name, kind in months.items()}
+    )
+    return received.select(
+        *(column(str(place)).alias(name) for place, name in enumerate(frame.columns)),
+        *(value.alias(name) for name, value in outputs.items() if name),
+    )
 
 
 def _model_uri(path: str) -> str:

@@ -10,6 +10,10 @@ export function inputsFor(onnx, cells) {
     : vectorIn(cells, onnx.numbers, onnx.index_base ?? 0);
   for (const [place, offset] of onnx.subtract) numbers[place] -= offset;
   if (numbers.length) inputs.numbers = ["float32", Float32Array.from(numbers), [1, numbers.length]];
+  if (onnx.remainders) {
+    const lost = numbers.map((number) => number - Math.fround(number));
+    inputs.remainders = ["float32", Float32Array.from(lost), [1, lost.length]];
+  }
   const strings = (values) => ["string", values, [1, values.length]];
   if (onnx.categories.length) {
     inputs.categories = strings(onnx.categories.map((name) => tidy(cells.get(name))));

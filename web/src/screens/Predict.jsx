@@ -52,7 +52,7 @@ function Row({ id, manifest }) {
     const inputs = inputsFor(onnx, isNamed ? cells : form.get("line"));
     const unseen = onnx.categories.filter((name, place) => {
       const value = inputs.categories[1][place];
-      return value && !known(name).includes(value);
+      return value && !known(name).includes(value) && !onnx.spellings?.[place].includes(value);
     });
     setResult({ ...(await runner.run(id, await bytesOf("models", id), inputs)), unseen });
   }
