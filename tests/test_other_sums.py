@@ -43,6 +43,17 @@ def test_k_means_finds_a_tiny_distant_cluster_whatever_the_shards():
     assert sorted(np.bincount(one.labels_)) == sorted(np.bincount(y))
 
 
+@pytest.mark.parametrize(("blobs", "count", "starts"), [(1, 40, 1), (5, 5, 1), (5, 5, 4)])
+def test_k_means_finds_the_same_centres_in_the_same_order_on_any_shards(blobs, count, starts):
+    X, _ = datasets.make_blobs(12_000, 8, centers=blobs, random_state=0)
+    first, *others = (
+        mapfit.KMeans(count, n_init=starts, tol=1e-2, n_shards=shards).fit(X).cluster_centers_
+        for shards in (1, 2, 5, 16)
+    )
+    for centres in others:
+        np.testing.assert_allclose(centres, first, atol=1e-9)
+
+
 def test_k_means_with_empty_clusters_and_too_few_points():
     X = np.repeat([[0.0], [1.0], [5.0]], 4, axis=0)
     assert mapfit.KMeans(3, init=[[0], [0], [99]]).fit(X).inertia_ == 0

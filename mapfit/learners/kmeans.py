@@ -83,6 +83,15 @@ class Lloyd:
         return self
 
 
+def _ranked(runs: list[Lloyd]) -> list[Lloyd]:
+    """Best first. Runs that differ only by rounding, which depends on the shards, keep their order.
+
+    They have found the same clusters, but numbered them differently.
+    """
+    best = min(run.history[-1] for run in runs)
+    return sorted(runs, key=lambda run: round(1 - run.history[-1] / best, 9) if best else 0.0)
+
+
 @estimator
 class KMeans(ClusterMixin, TransformerMixin, Predicting):
     """`init` is "k-means||" or an array of centres. `n_init` starts share their rounds, and the
@@ -114,7 +123,7 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
             Lloyd(centres, features.mean, enough, self.max_iter)
             for centres in self._starts(job, enough)
         ]
-        best = min(job.drive(starts), key=lambda start: start.history[-1])
+        best = _ranked(job.drive(starts))[0]
         mapper = functools.partial(kmeans.outcome, best.centres, job.is_in_memory)
         inertia, labels = job.run(mapper, name="labelling")
         self.__dict__.pop("labels_", None)
@@ -147,7 +156,7 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
         starts = 1 if isinstance(self.n_init, str) else self.n_init
         with threads.blas(1):
             trials = threads.spread(trial, range(starts * TRIALS))
-        return [one.centres for one in sorted(trials, key=lambda one: one.history[-1])[:starts]]
+        return [one.centres for one in _ranked(trials)[:starts]]
 
     def _summary(self, job: Job, first: int) -> Block:
         """A few weighted rows that stand for all: k-means||'s candidates, which reach the small and

@@ -42,7 +42,8 @@ def candidates(centres: np.ndarray, count: int, seed: int, shard: Shard) -> Lowe
         some = (
             np.argpartition(times, count)[:count] if len(block) > count else np.arange(len(block))
         )
-        some = some[np.isfinite(times[some])]
+        # In input order, since the driver's seeding depends on the order of the candidates.
+        some = np.sort(some[np.isfinite(times[some])])
         return Lowest.of(count, block[some], times[some])
 
     return fold(add, map(winners, shard))
