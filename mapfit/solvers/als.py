@@ -22,38 +22,46 @@ def solve_rows(
 
     Returns the solutions, and the weighted sum of squared errors.
     """
-    rank, errors = fixed.shape[1], 0.0
-    out, room = np.zeros((len(indptr) - 1, rank)), np.empty((np.diff(indptr).max(), rank + 1))
-    gram, lower = np.empty((rank + 1, rank + 1)), np.empty((rank, rank))
+    rank = fixed.shape[1]
+    errors = 0.0
+    out = np.zeros((len(indptr) - 1, rank))
+    buffer = np.empty((np.diff(indptr).max(), rank + 1))
+    gram = np.empty((rank + 1, rank + 1))
+    lower = np.empty((rank, rank))
     for row in range(len(out)):
-        start, count = indptr[row], indptr[row + 1] - indptr[row]
-        design, total = room[:count], 0.0
+        start = indptr[row]
+        count = indptr[row + 1] - indptr[row]
+        design = buffer[:count]
+        total_weight = 0.0
         for at in range(count):
-            other, root = np.uint32(others[start + at]), np.sqrt(weights[start + at])
+            other = np.uint32(others[start + at])
+            root = np.sqrt(weights[start + at])
             for column in range(rank):
                 design[at, column] = root * fixed[other, column]
             design[at, rank] = root * (ratings[start + at] - offsets[other])
-            total += weights[start + at]
-        if total == 0:
+            total_weight += weights[start + at]
+        if total_weight == 0:
             continue
         np.dot(design.T, design, gram)
-        x, target = out[row], gram[rank]
+        x = out[row]
+        target = gram[rank]
         for j in range(rank):
-            gram[j, j] += alpha * total
+            gram[j, j] += alpha * total_weight
         _solve(gram, lower, x)
         for _ in range(SWEEPS if nonnegative and x.min() < 0 else 0):
-            moved = 0.0
+            largest_change = 0.0
             for j in range(rank):
                 slope = -target[j]
                 for column in range(rank):
                     slope += gram[j, column] * x[column]
                 change = max(-slope / gram[j, j], -x[j])
-                x[j], moved = x[j] + change, max(moved, abs(change))
-            if moved < 1e-7:
+                x[j] += change
+                largest_change = max(largest_change, abs(change))
+            if largest_change < 1e-7:
                 break
         errors += float(gram[rank, rank])
         for j in range(rank):
-            errors -= x[j] * (2 * target[j] + alpha * total * x[j])
+            errors -= x[j] * (2 * target[j] + alpha * total_weight * x[j])
             for column in range(rank):
                 errors += x[j] * gram[j, column] * x[column]
     return out, errors
@@ -61,20 +69,20 @@ def solve_rows(
 
 @reordered
 def _solve(gram: np.ndarray, lower: np.ndarray, x: np.ndarray) -> None:
-    """By Cholesky, with the target in the last row. At this size, calling LAPACK takes longer."""
+    """A Cholesky solve, whose right-hand side is `gram`'s last row. LAPACK is slower when small."""
     rank = len(x)
     for i in range(rank):
-        rest = gram[rank, i]
+        remainder = gram[rank, i]
         for j in range(i + 1):
             value = gram[i, j]
             for k in range(j):
                 value -= lower[i, k] * lower[j, k]
             if j < i:
                 lower[i, j] = value * lower[j, j]
-                rest -= lower[i, j] * x[j]
+                remainder -= lower[i, j] * x[j]
             else:  # The diagonal holds reciprocals. Where rounding leaves no pivot, x[i] is 0.
                 lower[i, i] = 1 / np.sqrt(value) if value > 1e-14 * gram[i, i] else 0.0
-        x[i] = rest * lower[i, i]
+        x[i] = remainder * lower[i, i]
     for i in range(rank - 1, -1, -1):
         for k in range(i + 1, rank):
             x[i] -= lower[k, i] * x[k]

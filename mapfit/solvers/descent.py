@@ -1,4 +1,4 @@
-"""Smooth minimisation as a state: it names a trial point, and is told the value and gradient there.
+"""Smooth minimisation by ask and tell: the caller evaluates the value and gradient at `trial`.
 
 Newton, L-BFGS, conjugate gradient (Polak-Ribiere) and gradient descent differ only in their
 direction. All share one line search, and stop when the step promises to gain less than tol^2 / 2
@@ -15,10 +15,11 @@ from mapfit.core.plain import plain
 from mapfit.solvers.preconditioners import Preconditioner
 
 METHODS = ("newton", "lbfgs", "cg", "gd")
-SUFFICIENT = 1e-4
+ARMIJO = 1e-4
 NOISE = 1e-10
-"""Values that differ by less than this share are not compared: their slopes decide."""
-MOST_TRIALS = 30
+"""Objectives whose relative difference is below this may differ by rounding alone, so the line
+search compares their slopes instead."""
+MAX_TRIALS = 30
 STEEP = 100
 """A slope that has grown this many times along a line is that of an outlier's loss."""
 
@@ -26,7 +27,11 @@ STEEP = 100
 @plain("line")
 @dataclass
 class Line:
-    """The search for a step along one direction that meets the Wolfe conditions."""
+    """A line search for a step that meets the Wolfe conditions.
+
+    `short` and `long` bracket the step: they are the longest that was too short, and the shortest
+    that was too long.
+    """
 
     direction: np.ndarray
     slope: float
@@ -46,18 +51,23 @@ class Line:
     """How far the last trial went back from `long`, if it was still too long."""
 
     def accepts(self, before: float, value: float, slope: float) -> bool:
-        """Whether the current step will do. If not, move to a better one."""
-        gained = value <= before + SUFFICIENT * self.step * self.slope
-        level = value <= before + NOISE * abs(before) and slope < -0.9 * self.slope
+        """Whether the current step is acceptable. If not, choose the next one to try."""
+        has_decreased = value <= before + ARMIJO * self.step * self.slope
+        is_flat = value <= before + NOISE * abs(before) and slope < -0.9 * self.slope
         limit = -self.flatness * self.slope
-        if (gained or level) and -limit <= slope <= (limit if self.flatness < 0.5 else np.inf):
+        upper_limit = limit if self.flatness < 0.5 else np.inf
+        if (has_decreased or is_flat) and -limit <= slope <= upper_limit:
             return True
-        if (gained or level) and slope < 0:
-            self.short, self.short_slope, self.short_value = self.step, slope, value
+        if (has_decreased or is_flat) and slope < 0:
+            self.short = self.step
+            self.short_slope = slope
+            self.short_value = value
             self.jump = 0.0
         else:
             self.jump = self.long - self.step if self.long < np.inf else 0.0
-            self.long, self.long_slope, self.long_value = self.step, slope, value
+            self.long = self.step
+            self.long_slope = slope
+            self.long_value = value
         self.trials += 1
         if self.long == np.inf:
             self.step *= min(self.slope / min(self.slope - slope, 0.1 * self.slope), 10.0)
@@ -66,8 +76,8 @@ class Line:
         else:
             rise = self.long_slope - self.short_slope
             share = -self.short_slope / rise if rise > 0 else 0.0
-            most = 0.9 if gained else 0.5
-            self.step = self.short + min(max(share, 0.1), most) * (self.long - self.short)
+            largest_share = 0.9 if has_decreased else 0.5
+            self.step = self.short + min(max(share, 0.1), largest_share) * (self.long - self.short)
         return False
 
     def _foot_of_rise(self, short_value: float) -> float:
@@ -84,7 +94,7 @@ class Line:
 
     @property
     def has_stalled(self) -> bool:
-        return self.trials >= MOST_TRIALS * (3 if self.is_stiff else 1)
+        return self.trials >= MAX_TRIALS * (3 if self.is_stiff else 1)
 
 
 @plain("descent")
@@ -117,16 +127,19 @@ class Descent:
     def trial(self) -> np.ndarray:
         return self.point + self.line.step * self.line.direction if self.line else self.point
 
-    def tell(self, value: float, gradient: np.ndarray, fresh: Preconditioner | None) -> bool:
+    def tell(
+        self, value: float, gradient: np.ndarray, preconditioner: Preconditioner | None
+    ) -> bool:
         """Take the objective at `trial`, and say whether the point moved there."""
-        line, point = self.line, self.trial
+        line = self.line
+        point = self.trial
         if line and not line.accepts(self.value, value, _dot(gradient, line.direction)):
             if line.has_stalled:
                 self.status = "stalled"
             return False
-        self._move(point, value, gradient, fresh)
-        direction, step = self._direction(restart=fresh is not None)
-        self._aim(direction, _dot(gradient, direction), step)
+        self._move(point, value, gradient, preconditioner)
+        direction, step = self._direction(restart=preconditioner is not None)
+        self._start_line_search(direction, _dot(gradient, direction), step)
         return True
 
     def restart(self, point: np.ndarray) -> None:
@@ -148,20 +161,27 @@ class Descent:
 
     @property
     def unit(self) -> float:
+        """The size of the objective, to which `tol` is relative."""
         return max(abs(self.value), self.floor, 1e-300)
 
     def _move(
-        self, point: np.ndarray, value: float, gradient: np.ndarray, fresh: Preconditioner | None
+        self,
+        point: np.ndarray,
+        value: float,
+        gradient: np.ndarray,
+        preconditioner: Preconditioner | None,
     ) -> None:
         if self.line:
-            room = self.memory if self.method == "lbfgs" else 1
-            self.moves = [*self.moves, point - self.point][-room:]
-            self.changes = [*self.changes, gradient - self.gradient][-room:]
-        self.point, self.value, self.gradient = point, value, gradient
-        self.preconditioner = fresh or self.preconditioner
+            memory = self.memory if self.method == "lbfgs" else 1
+            self.moves = [*self.moves, point - self.point][-memory:]
+            self.changes = [*self.changes, gradient - self.gradient][-memory:]
+        self.point = point
+        self.value = value
+        self.gradient = gradient
+        self.preconditioner = preconditioner or self.preconditioner
         self.history.append(value)
 
-    def _aim(self, direction: np.ndarray, slope: float, step: float = 1.0) -> None:
+    def _start_line_search(self, direction: np.ndarray, slope: float, step: float = 1.0) -> None:
         self.distance = float(np.sqrt(abs(slope) / self.unit))
         self.line = Line(direction, slope, step, 0.2 if self.method == "cg" else 0.9, 0.0, slope)
         self.line.is_stiff = self.is_stiff
@@ -184,14 +204,15 @@ class Descent:
         steepest = -self._solve(self.gradient)
         if self.method == "newton" or self.line is None:
             return steepest, 1.0
-        move, change = self.moves[-1], self.changes[-1]
+        move = self.moves[-1]
+        change = self.changes[-1]
         if self.method == "gd":  # Barzilai and Borwein's step.
             return steepest, _dot(move, change) / _dot(change, self._solve(change))
         if restart:
             return steepest, 1.0
         before = self.gradient - change
-        carry = max(0.0, -_dot(steepest, change) / _dot(before, self._solve(before)))
-        direction = steepest + carry * self.line.direction
+        beta = max(0.0, -_dot(steepest, change) / _dot(before, self._solve(before)))
+        direction = steepest + beta * self.line.direction
         return (direction if _dot(direction, self.gradient) < 0 else steepest), self.line.step
 
 
@@ -205,16 +226,17 @@ def two_loop(
     pairs = [(s, y, curvature) for s, y in steps if (curvature := _dot(s, y)) > 0]
     if not pairs:
         return solve(gradient)
-    vector, shares = gradient.flatten(), []
+    vector = gradient.flatten()
+    alphas = []
     for move, change, curvature in reversed(pairs):
-        shares.append(_dot(move, vector) / curvature)
-        vector = blas.daxpy(change.ravel(), vector, a=-shares[-1])
+        alphas.append(_dot(move, vector) / curvature)
+        vector = blas.daxpy(change.ravel(), vector, a=-alphas[-1])
     _, change, curvature = pairs[-1]
     vector = solve(vector.reshape(gradient.shape)).ravel() * (
         curvature / _dot(change, solve(change))
     )
-    for (move, change, curvature), share in zip(pairs, reversed(shares), strict=True):
-        vector = blas.daxpy(move.ravel(), vector, a=share - _dot(change, vector) / curvature)
+    for (move, change, curvature), alpha in zip(pairs, reversed(alphas), strict=True):
+        vector = blas.daxpy(move.ravel(), vector, a=alpha - _dot(change, vector) / curvature)
     return vector.reshape(gradient.shape)
 
 

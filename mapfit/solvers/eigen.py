@@ -6,8 +6,8 @@ import numpy as np
 
 from mapfit.core.plain import plain
 
-MOST_BLOCKS = 8
-SPARE = 2
+MAX_BLOCKS = 8
+OVERSAMPLING = 2
 
 
 @plain("krylov")
@@ -29,56 +29,58 @@ class Krylov:
 
     @classmethod
     def start(cls, width: int, count: int, tol: float, max_iter: int, seed: int) -> "Krylov":
-        block = np.random.default_rng(seed).standard_normal((width, min(width, count + SPARE)))
+        block = np.random.default_rng(seed).standard_normal(
+            (width, min(width, count + OVERSAMPLING))
+        )
         return cls(count, tol, max_iter, _orthonormal(block, 0), [], np.zeros((0, 0)), np.zeros(0))
 
     @property
     def vectors(self) -> np.ndarray:
-        """Once it has finished."""
+        """The eigenvectors, as columns. They are valid once the iteration has finished."""
         return self.basis[0]
 
     def ask(self) -> np.ndarray | None:
         return self.block if self.status == "running" else None
 
     def tell(self, product: np.ndarray) -> None:
-        size, self.iterations, self.basis = (
-            self.block.shape[1],
-            self.iterations + 1,
-            [*self.basis, self.block],
-        )
+        size = self.block.shape[1]
+        self.iterations += 1
+        self.basis = [*self.basis, self.block]
         self.projected = np.pad(self.projected, (0, size))
         self.projected[-size:] = np.hstack([product.T @ part for part in self.basis])
-        values, turn = np.linalg.eigh(self.projected)
-        values, turn = values[::-1], turn[:, ::-1]
-        rest = product - self._combined(self.projected[-size:].T)
-        last = turn[-size:, : self.count]
-        errors = np.einsum("ij,ij->j", last, rest.T @ rest @ last)
+        values, ritz_vectors = np.linalg.eigh(self.projected)
+        values, ritz_vectors = values[::-1], ritz_vectors[:, ::-1]
+        residual = product - self._combine(self.projected[-size:].T)
+        last = ritz_vectors[-size:, : self.count]
+        squared_errors = np.einsum("ij,ij->j", last, residual.T @ residual @ last)
         self.values = values[: self.count]
-        block = _orthonormal(rest, 1e-12 * values[0])
+        block = _orthonormal(residual, 1e-12 * values[0])
         if (
-            errors <= (self.tol * np.maximum(self.values, 1e-6 * values[0])) ** 2
+            squared_errors <= (self.tol * np.maximum(self.values, 1e-6 * values[0])) ** 2
         ).all() or not block.size:
             self.status = "converged"
         elif self.iterations >= self.max_iter:
             self.status = "max_iter"
         else:
             self.block = _orthonormal(
-                block - self._combined(np.vstack([part.T @ block for part in self.basis])), 0.1
+                block - self._combine(np.vstack([part.T @ block for part in self.basis])), 0.1
             )
-        if self.status != "running" or len(self.basis) >= MOST_BLOCKS:
-            kept = 2 * self.count + SPARE if self.status == "running" else self.count
-            self.basis, self.projected = [self._combined(turn[:, :kept])], np.diag(values[:kept])
+        if self.status != "running" or len(self.basis) >= MAX_BLOCKS:
+            kept = 2 * self.count + OVERSAMPLING if self.status == "running" else self.count
+            self.basis = [self._combine(ritz_vectors[:, :kept])]
+            self.projected = np.diag(values[:kept])
 
-    def _combined(self, shares: np.ndarray) -> np.ndarray:
-        total, at = np.zeros((len(self.block), shares.shape[1])), 0
+    def _combine(self, coefficients: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(self.block), coefficients.shape[1]))
+        offset = 0
         for part in self.basis:
-            total += part @ shares[at : at + part.shape[1]]
-            at += part.shape[1]
+            total += part @ coefficients[offset : offset + part.shape[1]]
+            offset += part.shape[1]
         return total
 
 
-def _orthonormal(block: np.ndarray, tiny: float) -> np.ndarray:
-    """A basis of the directions in which the block is longer than `tiny`."""
-    squares, axes = np.linalg.eigh(block.T @ block)
-    is_kept = squares > max(tiny**2, 1e-14 * squares[-1])
-    return block @ (axes[:, is_kept] / np.sqrt(squares[is_kept]))
+def _orthonormal(block: np.ndarray, threshold: float) -> np.ndarray:
+    """A basis of the directions in which the block is longer than `threshold`."""
+    squares, eigenvectors = np.linalg.eigh(block.T @ block)
+    is_kept = squares > max(threshold**2, 1e-14 * squares[-1])
+    return block @ (eigenvectors[:, is_kept] / np.sqrt(squares[is_kept]))

@@ -17,34 +17,36 @@ class Inference:
 
 
 def infer(
-    root: np.ndarray, frame: Frame, is_free: np.ndarray, coef: np.ndarray, tiny: float
+    root: np.ndarray, frame: Frame, is_free: np.ndarray, coef: np.ndarray, cutoff: float
 ) -> Inference:
-    """`root' root` is the Hessian in the frame. Relative singular values below `tiny` are zero.
+    """`root' root` is the Hessian in the frame. Relative singular values below `cutoff` are zero.
 
     Where columns are redundant, as one-hot columns are with the intercept, many coefficients give
     the same fit. The result describes the shortest, so each category's is its distance from the
     average category's. Likewise, softmax coefficients sum to zero over the classes.
     """
-    outputs, free = coef.shape[1], np.repeat(is_free, coef.shape[1])
+    outputs = coef.shape[1]
+    free = np.repeat(is_free, coef.shape[1])
     lengths = np.linalg.norm(root[:, free], axis=0)
     lengths[lengths == 0] = 1.0
     _, singular, right = linalg.svd(root[:, free] / lengths)
-    rank = int(np.count_nonzero(singular > tiny))
+    rank = int(np.count_nonzero(singular > cutoff))
     right[rank:] *= np.abs(right[rank:]) > 1e-7
-    axes = np.zeros((coef.size, len(right)))
-    axes[free] = right.T / lengths[:, None]
-    axes = frame.to_raw(axes.reshape(len(coef), -1)).reshape(coef.size, -1)
-    both, redundant = (
-        np.column_stack([coef.ravel(), axes[:, :rank] / singular[:rank]]),
-        axes[:, rank:],
-    )
-    if redundant.size:
-        redundant = redundant / np.linalg.norm(redundant, axis=0)
-        both -= redundant @ linalg.lstsq(redundant[:-outputs], both[:-outputs], cond=1e-8)[0]
-    both = both.reshape(*coef.shape, -1)
+    basis = np.zeros((coef.size, len(right)))
+    basis[free] = right.T / lengths[:, None]
+    basis = frame.to_raw(basis.reshape(len(coef), -1)).reshape(coef.size, -1)
+    # The coefficients, followed by a square root of their covariance.
+    solution = np.column_stack([coef.ravel(), basis[:, :rank] / singular[:rank]])
+    null_space = basis[:, rank:]
+    if null_space.size:
+        null_space = null_space / np.linalg.norm(null_space, axis=0)
+        solution -= (
+            null_space @ linalg.lstsq(null_space[:-outputs], solution[:-outputs], cond=1e-8)[0]
+        )
+    solution = solution.reshape(*coef.shape, -1)
     if outputs > 1:
-        both -= both.mean(axis=1, keepdims=True)
-    return Inference(both[:, :, 0], np.linalg.norm(both[:, :, 1:], axis=2), rank)
+        solution -= solution.mean(axis=1, keepdims=True)
+    return Inference(solution[:, :, 0], np.linalg.norm(solution[:, :, 1:], axis=2), rank)
 
 
 def root_of(hessian: np.ndarray) -> np.ndarray:

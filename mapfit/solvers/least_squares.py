@@ -32,7 +32,8 @@ def factor_rows(blocks: Iterable[Block], centre: np.ndarray, mean: float) -> np.
     def design(tile: Block) -> np.ndarray:
         X = dense(tile.X)
         rows = np.empty((len(tile), size), order="F" if X.strides[0] < X.strides[1] else "C")
-        rows[:, 0], rows[:, -1] = 1.0, tile.y - mean
+        rows[:, 0] = 1.0
+        rows[:, -1] = tile.y - mean
         np.subtract(X, centre, out=rows[:, 1:-1])
         if (tile.weight != 1).any():
             rows *= np.sqrt(tile.weight)[:, None]
@@ -58,9 +59,10 @@ def solve(factor: np.ndarray, alpha: float, intercept: bool) -> tuple[np.ndarray
     """
     # Without its first row, the factor is that of the columns centred on their weighted means.
     rows = factor[1:, 1:] if intercept else factor[:, 1:]
-    design, target = rows[:, :-1], rows[:, -1]
+    design = rows[:, :-1]
+    target = rows[:, -1]
     width = design.shape[1]
-    # A column is measured before that centring, so one that is constant stays at rounding error.
+    # Scale by the norms before that centring, so that a constant column adds nothing to the rank.
     scale = np.hypot(np.linalg.norm(factor[:, 1:-1], axis=0), np.sqrt(alpha))
     scale[scale == 0] = 1.0
     design = np.vstack([design, np.sqrt(alpha) * np.eye(width)])

@@ -1,4 +1,4 @@
-"""Training a network in small batches, as a device does. web/src/network.js is its twin.
+"""Training a network in small batches, as a device does. web/src/network.js does the same.
 
 minimise  mean_i loss_i + alpha * |W|^2 / 2
 """
@@ -12,7 +12,9 @@ from mapfit.core.block import Block
 from mapfit.solvers.glm.losses import Loss
 from mapfit.solvers.network import Layout
 
-MOMENTUM, DECAY, EPSILON = 0.9, 0.999, 1e-8
+MOMENTUM = 0.9
+BETA_2 = 0.999
+EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
@@ -33,24 +35,28 @@ def epochs(
     random: np.random.Generator,
 ) -> Iterator[float]:
     """Improve `weights` in place, and yield the mean loss of each pass over the rows."""
-    penalty, steps = np.full_like(weights, method.alpha), 0
+    penalty = np.full_like(weights, method.alpha)
+    steps = 0
     for layer in layout.layers(penalty):
         layer[-1] = 0
-    mean, square = np.zeros_like(weights), np.zeros_like(weights)
+    first_moment = np.zeros_like(weights)
+    second_moment = np.zeros_like(weights)
     while True:
-        shuffled, total = rows[random.permutation(len(rows))], 0.0
+        shuffled = rows[random.permutation(len(rows))]
+        total = 0.0
         with np.errstate(all="ignore"):
-            for at in range(0, len(rows), method.batch):
-                batch = shuffled[at : at + method.batch]
+            for start in range(0, len(rows), method.batch):
+                batch = shuffled[start : start + method.batch]
                 value, gradient = layout.sums(weights, loss, batch)
-                move = gradient / len(batch) + penalty * weights
-                total, steps = total + value, steps + 1
+                update = gradient / len(batch) + penalty * weights
+                total += value
+                steps += 1
                 if method.optimiser == "momentum":
-                    move = mean = MOMENTUM * mean + move
+                    update = first_moment = MOMENTUM * first_moment + update
                 elif method.optimiser == "adam":
-                    mean += (1 - MOMENTUM) * (move - mean)
-                    square += (1 - DECAY) * (move * move - square)
-                    correction = (1 - DECAY**steps) ** 0.5 / (1 - MOMENTUM**steps)
-                    move = correction * mean / (np.sqrt(square) + EPSILON)
-                weights -= method.rate * move
+                    first_moment += (1 - MOMENTUM) * (update - first_moment)
+                    second_moment += (1 - BETA_2) * (update * update - second_moment)
+                    correction = (1 - BETA_2**steps) ** 0.5 / (1 - MOMENTUM**steps)
+                    update = correction * first_moment / (np.sqrt(second_moment) + EPSILON)
+                weights -= method.rate * update
         yield total / len(rows)

@@ -48,10 +48,11 @@ class Layout:
 
     def layers(self, weights: np.ndarray) -> list[np.ndarray]:
         """Views of shape (inputs + 1, outputs), with the biases last."""
-        found, at = [], 0
+        views = []
+        end = 0
         for inputs, outputs in itertools.pairwise(self.sizes):
-            found.append(weights[at : (at := at + (inputs + 1) * outputs)].reshape(-1, outputs))
-        return found
+            views.append(weights[end : (end := end + (inputs + 1) * outputs)].reshape(-1, outputs))
+        return views
 
     def initial(self, random: np.random.Generator) -> np.ndarray:
         """Glorot and Bengio's uniform weights."""
@@ -62,7 +63,8 @@ class Layout:
 
     def forward(self, weights: np.ndarray, X: Matrix) -> list[Matrix]:
         """The input, each hidden layer's output, and the scores."""
-        values, layers = [X], self.layers(weights)
+        values = [X]
+        layers = self.layers(weights)
         for layer in layers:
             z = values[-1] @ layer[:-1]
             z += layer[-1]
@@ -73,12 +75,14 @@ class Layout:
         """The rows' weighted loss, and its gradient."""
         *values, scores = self.forward(weights, rows.X)
         losses, slope = loss.values(scores, rows.y)
-        slope, gradient = slope * rows.weight[:, None], np.empty_like(weights)
-        for layer, out, given in reversed(
+        slope = slope * rows.weight[:, None]
+        gradient = np.empty_like(weights)
+        for layer, out, inputs in reversed(
             [*zip(self.layers(weights), self.layers(gradient), values, strict=True)]
         ):
-            out[:-1], out[-1] = given.T @ slope, np.ones(len(slope)) @ slope
-            if given is not rows.X:
+            out[:-1] = inputs.T @ slope
+            out[-1] = np.ones(len(slope)) @ slope
+            if inputs is not rows.X:
                 slope = np.dot(slope, layer[:-1].T)
-                slope *= ACTIVATIONS[self.activation][1](given)
+                slope *= ACTIVATIONS[self.activation][1](inputs)
         return float(rows.weight @ losses), gradient

@@ -10,7 +10,7 @@ import numpy as np
 
 from mapfit.core.jit import reordered
 from mapfit.core.plain import plain
-from mapfit.solvers.descent import SUFFICIENT, Descent, two_loop
+from mapfit.solvers.descent import ARMIJO, Descent, two_loop
 from mapfit.solvers.preconditioners import Cholesky, Diagonal, Preconditioner
 
 SWEEPS = 20
@@ -27,8 +27,11 @@ class Proximal(Descent):
         point = super().trial
         return point if self.method == "newton" else point * (point * self.point * self.l1 >= 0)
 
-    def tell(self, value: float, gradient: np.ndarray, fresh: Preconditioner | None) -> bool:
-        line, point = self.line, self.trial
+    def tell(
+        self, value: float, gradient: np.ndarray, preconditioner: Preconditioner | None
+    ) -> bool:
+        line = self.line
+        point = self.trial
         value += self.l1_penalty(point)
         if line and self.is_stiff:
             # Backtracking would stop short of an outlier's loss, and never learn its curvature.
@@ -37,17 +40,19 @@ class Proximal(Descent):
                 self.status = "stalled" if line.has_stalled else self.status
                 return False
         elif line:
-            promised = line.step * line.slope
-            if not value <= self.value + SUFFICIENT * promised + ROUNDING * abs(self.value):
-                excess = value - self.value - promised
+            predicted = line.step * line.slope
+            if not value <= self.value + ARMIJO * predicted + ROUNDING * abs(self.value):
+                excess = value - self.value - predicted
                 line.step *= (
-                    min(max(-promised / (2 * excess), 0.1), 0.5) if excess < np.inf else 0.1
+                    min(max(-predicted / (2 * excess), 0.1), 0.5) if excess < np.inf else 0.1
                 )
                 line.trials += 1
                 self.status = "stalled" if line.has_stalled else self.status
                 return False
-        self._move(point, value, gradient, fresh)
-        self._aim(*(self._newton() if self.method == "newton" else self._quasi_newton()))
+        self._move(point, value, gradient, preconditioner)
+        self._start_line_search(
+            *(self._newton() if self.method == "newton" else self._quasi_newton())
+        )
         return True
 
     def l1_penalty(self, point: np.ndarray) -> float:
@@ -73,7 +78,9 @@ class Proximal(Descent):
 
     def _quasi_newton(self) -> tuple[np.ndarray, float]:
         assert isinstance(self.preconditioner, Diagonal)
-        point, gradient, l1 = self.point.ravel(), self.gradient.ravel(), self.l1.ravel()
+        point = self.point.ravel()
+        gradient = self.gradient.ravel()
+        l1 = self.l1.ravel()
         free = np.flatnonzero((point != 0) | (np.abs(gradient) > l1))
         sign = np.sign(np.where(point[free] != 0, point[free], -gradient[free]))
         slope = gradient[free] + sign * l1[free]
@@ -93,11 +100,11 @@ def minimise_quadratic(
     gradient: np.ndarray,
     l1: np.ndarray,
     start: np.ndarray,
-    slack: float,
+    tolerance: float,
     is_stiff: bool,
 ) -> np.ndarray:
     """The x that minimises d' H d / 2 + gradient' d + l1' |x|, where d = x - start, to within
-    about `slack`.
+    about `tolerance`.
 
     Coordinate descent finds the signs. It is slow where columns are correlated, and can seem to
     have finished where the Hessian is stiff, so a linear solve follows.
@@ -110,43 +117,43 @@ def minimise_quadratic(
     x = start.copy()
     for _ in range(20 if is_stiff else 200):
         before = value(x)
-        sweeps = _sweep(hessian, gradient + hessian @ (x - start), l1, x, slack / 1e4)
+        sweeps = _sweep(hessian, gradient + hessian @ (x - start), l1, x, tolerance / 1e4)
         if sweeps < SWEEPS and not is_stiff:
             break
-        used = np.flatnonzero(x)
-        if not len(used):
+        active = np.flatnonzero(x)
+        if not len(active):
             break
-        slope = (gradient + hessian @ (x - start) + l1 * np.sign(x))[used]
-        step = -Cholesky.of(hessian[np.ix_(used, used)], is_stiff).solve(slope)
-        crossing = x[used] * step * l1[used] < 0
-        first = np.min(-x[used][crossing] / step[crossing], initial=1.0)
+        slope = (gradient + hessian @ (x - start) + l1 * np.sign(x))[active]
+        step = -Cholesky.of(hessian[np.ix_(active, active)], is_stiff).solve(slope)
+        crossing = x[active] * step * l1[active] < 0
+        first = np.min(-x[active][crossing] / step[crossing], initial=1.0)
         candidates = [x]
         for length in np.geomspace(max(first, 1e-300), 1.0, 4):
             moved = x.copy()
-            moved[used] += length * step
+            moved[active] += length * step
             candidates.append(moved * (moved * x * l1 >= 0))
         x = min(candidates, key=value)
-        if is_stiff and before - value(x) <= slack / 1e4:
+        if is_stiff and before - value(x) <= tolerance / 1e4:
             break
     return x
 
 
 @reordered
 def _sweep(
-    hessian: np.ndarray, slope: np.ndarray, l1: np.ndarray, x: np.ndarray, enough: float
+    hessian: np.ndarray, slope: np.ndarray, l1: np.ndarray, x: np.ndarray, min_gain: float
 ) -> int:
-    """Coordinate descent in place. Returns the sweeps that gained more than `enough`."""
+    """Coordinate descent in place. Returns how many sweeps gained more than `min_gain`."""
     for sweep in range(SWEEPS):
         gained = 0.0
         for j in range(len(x)):
-            pull = hessian[j, j] * x[j] - slope[j]
-            moved = (pull - min(max(pull, -l1[j]), l1[j])) / hessian[j, j]
+            target = hessian[j, j] * x[j] - slope[j]
+            moved = (target - min(max(target, -l1[j]), l1[j])) / hessian[j, j]
             change = moved - x[j]
             if change != 0:
                 x[j] = moved
                 gained += hessian[j, j] * change * change
                 for other in range(len(x)):
                     slope[other] += hessian[j, other] * change
-        if gained <= enough:
+        if gained <= min_gain:
             return sweep
     return SWEEPS

@@ -56,7 +56,8 @@ class Fit:
         return f"objective {self.descent.value:.9g}" if self.descent.history else "starting"
 
     def ask(self) -> Query | None:
-        objective, descent = self.objective, self.descent
+        objective = self.objective
+        descent = self.descent
         if descent.status != "running":
             return None
         return Query(
@@ -72,13 +73,15 @@ class Fit:
         )
 
     def tell(self, sums: Sums) -> None:
-        objective, descent = self.objective, self.descent
+        objective = self.objective
+        descent = self.descent
         point = descent.trial.copy()
         shrinkage = objective.ridge[:, None] * point
         value = float(sums["loss"] + np.vdot(shrinkage, point) / 2)
         gradient = objective.frame.gradient(sums["gradient"]) + shrinkage
         gradient *= objective.is_free[:, None]
-        cold_start, self.cold_start = self.cold_start, None
+        cold_start = self.cold_start
+        self.cold_start = None
         if cold_start and not value < cold_start[1]:
             descent.point = cold_start[0]
             return
@@ -176,7 +179,8 @@ class Fit:
 
     def _check_stiff(self, sums: Sums, diagnosis: Diagnosis) -> bool:
         """Follow the outliers' curvature, which changes by orders of magnitude as the fit moves."""
-        descent, frame = self.descent, self.objective.frame
+        descent = self.descent
+        frame = self.objective.frame
         point = diagnosis.point
         if (centre := diagnosis.better_centre(sums["moment"])) is not None:
             self.objective = replace(self.objective, frame=replace(frame, centre=centre))
@@ -232,7 +236,8 @@ class Fit:
         return bool(next_step > 1e-3 and next_step > 0.5 * last_step)
 
     def _preconditioner(self, sums: Sums, gradient: np.ndarray) -> Preconditioner:
-        objective, descent = self.objective, self.descent
+        objective = self.objective
+        descent = self.descent
         grams = sums["grams"]
         ridge = np.where(objective.is_free, objective.ridge, 1.0)
         if self.curvature == "diagonal":

@@ -43,12 +43,13 @@ class Frame:
         if not sparse.issparse(X):
             designs = (self.design(X, weight, float32) for weight in weights.T)
             return np.array([z.T @ z for z in designs], np.float64)
-        shift, size = self.centre * self.is_filled, X.shape[1] + 1
+        shift = self.centre * self.is_filled
+        size = X.shape[1] + 1
         upper = np.zeros((size, size, weights.shape[1]))
         _sparse_grams(X.indptr, X.indices, X.data, shift, np.ascontiguousarray(weights), upper)
-        rest = Frame(self.centre - shift, self.scale, self.is_filled)
+        remainder = Frame(self.centre - shift, self.scale, self.is_filled)
         totals = (half + np.triu(half, 1).T for half in upper.transpose(2, 0, 1))
-        return np.array([rest.gradient(rest.gradient(total).T) for total in totals])
+        return np.array([remainder.gradient(remainder.gradient(total).T) for total in totals])
 
     def design(self, X: np.ndarray, weight: np.ndarray, float32: bool) -> np.ndarray:
         """z * sqrt(weight), for dense rows."""
@@ -66,10 +67,10 @@ class Frame:
         total = weights.sum(axis=0)
         if sparse.issparse(X):
             shift = self.centre * self.is_filled
-            rest = (self.centre - shift)[:, None]
+            remainder = (self.centre - shift)[:, None]
             values = X.data - shift[X.indices] if shift.any() else X.data
             sums, squares = (transposed_times(X, weights, data) for data in (values, values**2))
-            squares = np.maximum(squares - 2 * rest * sums + rest**2 * total, 0)
+            squares = np.maximum(squares - 2 * remainder * sums + remainder**2 * total, 0)
         else:
             parts = (slice(at, at + 256) for at in range(0, len(X), 256))
             squares = np.sum([np.square(X[at] - self.centre).T @ weights[at] for at in parts], 0)
@@ -108,21 +109,25 @@ def _sparse_grams(
 ) -> None:
     """Add the upper triangle. Indices must be sorted within each row."""
     width = len(shift)
-    values, columns = np.empty(width + 1), np.empty(width + 1, np.uint32)
+    values = np.empty(width + 1)
+    columns = np.empty(width + 1, np.uint32)
     for row in range(len(weights)):
         count = indptr[row + 1] - indptr[row]
         for k in range(count):
             columns[k] = indices[indptr[row] + k]
             values[k] = data[indptr[row] + k] - shift[columns[k]]
-        columns[count], values[count] = width, 1.0
+        columns[count] = width
+        values[count] = 1.0
         for k in range(count + 1):
-            column, others = columns[k], range(np.uint64(k), np.uint64(count + 1))
+            column = columns[k]
+            others = range(np.uint64(k), np.uint64(count + 1))
             if weights.shape[1] == 1:
                 factor = weights[row, 0] * values[k]
                 for other in others:
                     upper[column, columns[other], 0] += factor * values[other]
                 continue
             for other in others:
-                product, second = values[k] * values[other], columns[other]
+                product = values[k] * values[other]
+                second = columns[other]
                 for term in range(weights.shape[1]):
                     upper[column, second, term] += product * weights[row, term]

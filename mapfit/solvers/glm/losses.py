@@ -47,34 +47,36 @@ class Tweedie(Loss):
     power: float
 
     def values(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (pull, push), p, score = self._parts(scores, y), self.power, scores[:, 0]
+        label_term, mean_term = self._terms(scores, y)
+        p = self.power
+        score = scores[:, 0]
         log_y = np.log(np.where(y > 0, y, 1.0))
         if p == 1:
-            loss = y * (log_y - score - 1) + push
+            loss = y * (log_y - score - 1) + mean_term
         elif p == 2:
-            loss = score - log_y + pull - 1
+            loss = score - log_y + label_term - 1
         else:
-            least = (y > 0) * np.exp((2 - p) * log_y) / ((1 - p) * (2 - p))
-            loss = least - pull / (1 - p) + push / (2 - p)
-        return loss, (push - pull)[:, None]
+            constant = (y > 0) * np.exp((2 - p) * log_y) / ((1 - p) * (2 - p))
+            loss = constant - label_term / (1 - p) + mean_term / (2 - p)
+        return loss, (mean_term - label_term)[:, None]
 
     def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         if not 1 <= self.power <= 2:  # The true curvature may be negative.
             return self.information(scores, y)
-        pull, push = self._parts(scores, y)
-        return np.asarray((2 - self.power) * push + (self.power - 1) * pull)[:, None]
+        label_term, mean_term = self._terms(scores, y)
+        return np.asarray((2 - self.power) * mean_term + (self.power - 1) * label_term)[:, None]
 
     def information(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return self._parts(scores, y)[1][:, None]
+        return self._terms(scores, y)[1][:, None]
 
-    def _parts(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """y * mean ** (1 - power), and mean ** (2 - power). Wild trial steps stay finite."""
+    def _terms(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """y * mean ** (1 - power), and mean ** (2 - power). Capped, so that they stay finite."""
         score = scores[:, 0]
-        pull, push = (
+        label_term, mean_term = (
             np.exp(np.minimum(k * score, 300)) if k else np.ones(len(y))
             for k in (1 - self.power, 2 - self.power)
         )
-        return y * pull, push
+        return y * label_term, mean_term
 
 
 @plain("squared_hinge_loss")
@@ -86,8 +88,8 @@ class SquaredHinge(Loss):
 
     def values(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sign = 2.0 * (y == self.positive) - 1.0
-        shortfall = np.maximum(1 - sign * scores[:, 0], 0)
-        return shortfall**2, (-2 * sign * shortfall)[:, None]
+        slack = np.maximum(1 - sign * scores[:, 0], 0)
+        return slack**2, (-2 * sign * slack)[:, None]
 
     def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         return 2.0 * (self.values(scores, y)[1] != 0)
@@ -100,14 +102,14 @@ class Logistic(Loss):
 
     def values(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         score = np.ascontiguousarray(scores[:, 0])
-        small = np.copysign(score, -1.0)
-        losses = np.log1p(np.exp(small, out=small))
-        _finish_logistic(score, y, losses, small)
-        return losses, small[:, None]
+        decay = np.copysign(score, -1.0)
+        losses = np.log1p(np.exp(decay, out=decay))
+        _finish_logistic(score, y, losses, decay)
+        return losses, decay[:, None]
 
     def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        small = np.exp(-np.abs(scores))
-        return np.asarray(small / (1.0 + small) ** 2)
+        decay = np.exp(-np.abs(scores))
+        return np.asarray(decay / (1.0 + decay) ** 2)
 
 
 @plain("softmax_loss")
@@ -118,15 +120,16 @@ class Softmax(Loss):
     outputs: int
 
     def values(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own = (np.arange(len(y)), y)
+        true_class = (np.arange(len(y)), y)
         shifted = scores - scores.max(axis=1, keepdims=True)
         slopes = np.exp(shifted)
-        # Keeping the row's own class apart preserves the digits of a loss near zero.
-        mine, slopes[own] = slopes[own], 0.0
+        # Summing the other classes apart from the true one keeps a loss near zero accurate.
+        true_exp = slopes[true_class]
+        slopes[true_class] = 0.0
         others = slopes.sum(axis=1)
-        slopes[own] = -others
-        slopes /= (mine + others)[:, None]
-        return np.log1p((mine - 1.0) + others) - shifted[own], slopes
+        slopes[true_class] = -others
+        slopes /= (true_exp + others)[:, None]
+        return np.log1p((true_exp - 1.0) + others) - shifted[true_class], slopes
 
     def curvature(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         proba = special.softmax(scores, axis=1)
@@ -135,11 +138,11 @@ class Softmax(Loss):
 
 @compiled
 def _finish_logistic(
-    score: np.ndarray, y: np.ndarray, losses: np.ndarray, small: np.ndarray
+    score: np.ndarray, y: np.ndarray, losses: np.ndarray, decay: np.ndarray
 ) -> None:
-    """`small`, which is exp(-|score|), becomes the slope."""
+    """Complete the losses in place, and overwrite `decay`, exp(-|score|), with the slopes."""
     for row in range(len(score)):
         sign = 1.0 - 2.0 * y[row]
-        against = sign * score[row]
-        losses[row] += max(against, 0.0)
-        small[row] = sign * (1.0 if against > 0 else small[row]) / (1.0 + small[row])
+        negative_margin = sign * score[row]
+        losses[row] += max(negative_margin, 0.0)
+        decay[row] = sign * (1.0 if negative_margin > 0 else decay[row]) / (1.0 + decay[row])

@@ -100,7 +100,8 @@ class Diagnosis:
 
         Given the Hessian's `diagonal`, what rounding the coefficients would cause is allowed too.
         """
-        objective, descent = self.objective, self.descent
+        objective = self.objective
+        descent = self.descent
         allowed = BACKWARD_ERROR * descent.tol * (self.magnitudes.absolute + self.penalty_scale)
         fails = (self.residual > allowed) & self.is_extreme
         # Rounding in two columns could hide a slope along their difference.

@@ -84,24 +84,30 @@ def _answer(queries: list[Query], tile: Block) -> list[Sums]:
     """All queries share the two matrix products."""
     coef = np.hstack([query.coef for query in queries])
     scores = times(tile.X, coef[:-1]) + coef[-1]
-    slopes, ends = np.empty_like(scores), np.cumsum([query.loss.outputs for query in queries])
-    owned = [slice(end - query.loss.outputs, end) for query, end in zip(queries, ends, strict=True)]
+    slopes = np.empty_like(scores)
+    ends = np.cumsum([query.loss.outputs for query in queries])
+    spans = [slice(end - query.loss.outputs, end) for query, end in zip(queries, ends, strict=True)]
     answers = []
-    for query, own in zip(queries, owned, strict=True):
+    for query, span in zip(queries, spans, strict=True):
         weight = query.weights(tile)
-        losses, slope = query.loss.values(scores[:, own], tile.y)
-        np.multiply(slope, weight[:, None], out=slopes[:, own])
+        losses, slope = query.loss.values(scores[:, span], tile.y)
+        np.multiply(slope, weight[:, None], out=slopes[:, span])
         answers.append(
             {"loss": weight @ losses}
-            | _curvature(query, tile, scores[:, own], weight)
-            | _diagnostics(query, tile, scores[:, own], slopes[:, own], weight)
+            | _curvature(query, tile, scores[:, span], weight)
+            | _diagnostics(query, tile, scores[:, span], slopes[:, span], weight)
         )
     gradient = np.vstack([transposed_times(tile.X, slopes), slopes.sum(axis=0)])
-    return [sums | {"gradient": gradient[:, own]} for sums, own in zip(answers, owned, strict=True)]
+    return [
+        sums | {"gradient": gradient[:, span]} for sums, span in zip(answers, spans, strict=True)
+    ]
 
 
 def _curvature(query: Query, tile: Block, scores: np.ndarray, weight: np.ndarray) -> Sums:
-    loss, frame, X, y = query.loss, query.frame, tile.X, tile.y
+    loss = query.loss
+    frame = query.frame
+    X = tile.X
+    y = tile.y
     if query.curvature is None or frame is None:
         return {}
     if query.curvature == "diagonal":
@@ -117,9 +123,11 @@ def _curvature(query: Query, tile: Block, scores: np.ndarray, weight: np.ndarray
     if query.curvature == "blocks":
         return _blocks(frame, tile, loss.curvature(scores, y) * weight[:, None], query.stride)
     if is_sampled := query.stride > 1:
-        some = slice(None, None, query.stride)
-        X, y, scores = X[some], y[some], scores[some]
-        weight = weight[some] * (len(tile) / len(y))
+        sample = slice(None, None, query.stride)
+        X = X[sample]
+        y = y[sample]
+        scores = scores[sample]
+        weight = weight[sample] * (len(tile) / len(y))
     if isinstance(loss, Softmax):
         return {"grams": softmax_grams(frame, X, scores, weight, is_sampled)}
     return {"grams": frame.grams(X, loss.curvature(scores, y) * weight[:, None], is_sampled)}
@@ -145,15 +153,16 @@ def _diagnostics(
 
 def _blocks(frame: Frame, tile: Block, curvature: np.ndarray, stride: int) -> Sums:
     """Each output's Gram matrix, from the rows that count most for it, and its exact diagonal."""
-    drawn, grams = lots(tile.position, 0), []
+    uniform = lots(tile.position, 0)
+    grams = []
     for weight in curvature.T:
-        chance = (
+        probability = (
             np.minimum(weight / max(stride * weight.mean(), 1e-300), 1)
             if stride > 1
             else weight > 0
         )
-        rows = np.flatnonzero(drawn < chance)
+        rows = np.flatnonzero(uniform < probability)
         grams.append(
-            frame.grams(tile.X[rows], (weight[rows] / chance[rows])[:, None], stride > 1)[0]
+            frame.grams(tile.X[rows], (weight[rows] / probability[rows])[:, None], stride > 1)[0]
         )
     return {"grams": np.array(grams), "diagonals": frame.gram_diagonal(tile.X, curvature)}
