@@ -5,9 +5,11 @@ import io
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+import mapfit
 from mapfit import store
 from mapfit.cli import run
 from tests import samples
@@ -41,6 +43,26 @@ def test_a_stored_model_opens_whole_and_predicts_as_it_did(kind, cli):
     predicted = pd.read_csv(io.StringIO(cli("predict", version, FOLDER / "rows.csv").out))
     pd.testing.assert_frame_equal(predicted, pd.read_csv(FOLDER / f"{kind}.csv"))
     assert cli("show", version).status == 0
+
+
+SPELLINGS = FOLDER / "spellings"
+
+
+def test_a_stored_model_reads_spellings_as_it_did_in_text_and_in_strings():
+    model = mapfit.load(SPELLINGS / "model")
+    stored = pd.read_csv(SPELLINGS / "predictions.csv")["prediction"]
+    strings = pd.read_csv(SPELLINGS / "rows.csv", dtype=str, keep_default_na=False)
+    for rows in (mapfit.read(SPELLINGS / "rows.csv"), strings):
+        np.testing.assert_allclose(model.predict(rows), stored, rtol=1e-12)
+
+
+def test_stored_shards_give_the_model_that_they_gave():
+    shards = mapfit.read(SPELLINGS / "shards", scale="standard")
+    stored, fitted = mapfit.load(SPELLINGS / "model"), mapfit.Ridge().fit(shards)
+    assert len(fitted.coef_) == len(stored.coef_)
+    np.testing.assert_allclose(fitted.predict(shards), stored.predict(shards), rtol=1e-9)
+    predictions = pd.read_csv(SPELLINGS / "predictions.csv")["prediction"]
+    np.testing.assert_allclose(np.sort(stored.predict(shards)), np.sort(predictions), rtol=1e-12)
 
 
 if __name__ == "__main__":
