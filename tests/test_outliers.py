@@ -124,6 +124,18 @@ def test_the_lasso_is_not_fooled_by_a_row_of_placeholders(solver, cell):
     assert not model.converged_ or np.allclose(model.coef_, peer.coef_, atol=1e-3)
 
 
+@pytest.mark.parametrize("solver", ["newton", "lbfgs"])
+def test_a_row_of_placeholders_ties_the_coefficients_of_an_elastic_net(solver):
+    X, y = sample("logistic")
+    X[0] = 1e5
+    y[0] = 0
+    expected = clone(PAIRS["elastic net"][0]).fit(X, y).coef_
+    X[0] = 99_999_999
+    model = clone(PAIRS["elastic net"][0]).set_params(solver=solver, max_iter=200).fit(X, y)
+    assert model.converged_ and model.coef_.sum() == pytest.approx(0, abs=1e-6)
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-3)
+
+
 @pytest.mark.filterwarnings("ignore:.*[Ll]ine [Ss]earch")
 def test_softmax_on_long_tailed_columns_takes_few_steps():
     rng = np.random.default_rng(1)

@@ -26,6 +26,9 @@ SLOW = 0.3
 """Near the optimum, a Newton step that leaves this share of the distance had a poor Hessian."""
 PATIENCE = 200
 """With outliers, a fit has stalled after this many steps that gain nothing."""
+NEWTON_FALLBACK_SIZE = 2_500
+NEWTON_FALLBACK_STEPS = 100
+"""With outliers, a small model changes to Newton's method if it stalls or takes more steps."""
 
 
 @plain("glm_fit")
@@ -123,9 +126,21 @@ class Fit:
         descent = self.descent
         if descent.method == "newton":
             self.stride = 1
-        can_improve = not descent.is_stiff or (descent.moves and descent.method != "newton")
-        if descent.status == "stalled" and can_improve and self._is_testable():
+        if descent.status != "stalled" or not self._is_testable():
+            return
+        if descent.is_stiff and self._fall_back_to_newton(descent.point):
+            return
+        if not descent.is_stiff or (descent.moves and descent.method != "newton"):
             self._restart_stiff(descent.point)
+
+    def _fall_back_to_newton(self, point: np.ndarray) -> bool:
+        """Only the full Hessian sees outliers that tie several coefficients together."""
+        if self.descent.method == "newton" or point.size > NEWTON_FALLBACK_SIZE:
+            return False
+        self.descent.method = "newton"
+        self.curvature = "full"
+        self._restart_stiff(point)
+        return True
 
     def _centre_classes(self) -> None:
         """Adding one vector to every class changes no probability, so keep their sum at zero.
@@ -182,6 +197,8 @@ class Fit:
         descent = self.descent
         frame = self.objective.frame
         point = diagnosis.point
+        if len(descent.history) > NEWTON_FALLBACK_STEPS and self._fall_back_to_newton(point):
+            return True
         if (centre := diagnosis.better_centre(sums["moment"])) is not None:
             self.objective = replace(self.objective, frame=replace(frame, centre=centre))
             point[-1] += ((centre - frame.centre) / frame.scale) @ point[:-1]
