@@ -178,6 +178,18 @@ def test_a_session_keeps_no_copy_of_arrays_that_it_has_fitted(engine):
         assert {file.name for file in left} <= {"lock", "mapfit-code.bin", "mapfit-bootstrap.py"}
 
 
+def test_a_jobs_folder_goes_with_the_job():
+    X, y = samples.numbers()
+    with mapfit.session() as live:
+        with mapfit.job(X, engine=live) as job:
+            folder = Path(job.folder())
+        mapfit.Ridge(engine=live).fit(X, y)
+        assert folder.exists()
+        del job
+        mapfit.Ridge(engine=live).fit(X, y)
+        assert not folder.exists()
+
+
 def test_fits_share_encoded_rows_only_if_data_and_encoding_are_the_same(tmp_path, monkeypatch):
     samples.table().to_csv(tmp_path / "data.csv", index=False)
     data = mapfit.read(tmp_path / "data.csv", label="spent", scale="standard")

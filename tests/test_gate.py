@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from sklearn.metrics import root_mean_squared_error
 
 import mapfit
+from mapfit.engines import Session
 from mapfit.mappers import comparison
 from tests import samples
 
@@ -154,7 +156,7 @@ def test_test_rows_that_either_model_trained_on_are_left_out(cli, compared):
 
 
 def test_a_model_of_many_rows_keeps_a_sample_and_stays_honest(cli, compared, monkeypatch):
-    monkeypatch.setattr("mapfit.learners.comparison.FILTER_ROWS", 700)
+    monkeypatch.setattr("mapfit.mappers.fingerprints.FILTER_ROWS", 800)
     old, new = table(0, 2000), table(2000, 4000)
     write(m=old)
     trained = tags(0)
@@ -194,6 +196,54 @@ def test_a_nightly_job_promotes_by_merit_and_not_by_memory(engine, cli):
     write(a=table(900, 950), m=pd.concat([old, table(950, 1000)]))
     assert cli("train", "ridge", *options, *running, "--shards", 2).status == 0
     assert cli("train", "knn-regressor", *options, "-p", "n_neighbors=1").status == 3
+
+
+def test_libsvm_rows_are_recognised_in_a_table(cli):
+    X, y = samples.classes(200)
+    command = ("train", "logistic", samples.write(Path("train.svm"), X[:150], y[:150]))
+    command += ("--model", "m", "--test", samples.write(Path("test.csv"), X[::-1], y[::-1]))
+    cli(*command)
+    assert "on 50 rows that neither" in cli(*command, "--promote-if-better", "auc").out
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("train", "ridge", *HOLD_OUT, "--split-by", "day"),
+        ("train", "logistic", "--step", "standard"),
+        ("train", "forest"),
+        ("train", "kmeans"),
+        ("train", "als", "-p", "user=city", "-p", "item=a"),
+        ("tune", "ridge", "--grid", "alpha=1,2"),
+    ],
+    ids=str,
+)
+def test_hashing_the_rows_takes_no_round_of_its_own(words, cli, monkeypatch):
+    names = []
+    run = Session.run
+    monkeypatch.setattr(Session, "run", lambda *given: names.append(given[-1]) or run(*given))
+    write(m=table(0, 200, repeats=True))
+    assert cli(*words, "data", "--label", "y", "--model", "m").status == 0
+    assert "surveying the data" in names and "hashing the rows" not in names
+
+
+def test_the_stored_hashes_keep_their_definition(cli):
+    def mix(value):
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            value = (value ^ value >> shift) * factor % 2**64
+        return value ^ value >> 31
+
+    frame = table(0, 20)
+    write(m=frame)
+    train(cli)
+    expected = set()
+    for row in frame.itertuples():
+        bits = np.float32([row.a, row.b]).view(np.uint32).tolist()
+        numbers = sum(mix(column << 32 | value) for column, value in enumerate(bits))
+        chained = numbers * 0x9E3779B97F4A7C15 + zlib.crc32(row.city.encode()) + 1
+        expected.add(mix(chained % 2**64) % 2**21)
+    stored = mapfit.load("m").model_.provenance.trained.bits
+    assert set(np.flatnonzero(np.unpackbits(stored))) == expected
 
 
 def never_fits(monkeypatch):

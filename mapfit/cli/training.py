@@ -149,6 +149,7 @@ def run(given: options.Options, fit: Fit) -> int:
             stage.set_params(engine=session, n_shards=given["shards"] or stage.n_shards)
 
         def fit_and_record() -> tuple["Model", dict[str, Any]]:
+            session.scans = {}
             model, more = fit(_chained(stages), rows)
             return comparison.with_provenance(session, model, rows, given["shards"]), more
 

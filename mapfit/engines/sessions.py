@@ -49,6 +49,8 @@ class Session:
         self.rounds: list[RoundRecord] = []
         self.staged: dict[Any, Any] = {}
         """What has been written for the workers, by its origin, so that it is written once."""
+        self.scans: dict[str, Any] | None = None
+        """If this is set, surveys also hash the rows of their files, and leave the hashes here."""
         self._scratch = scratch
         self._cleanup = cleanup
         self._shared: str | None = None

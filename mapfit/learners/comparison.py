@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +16,16 @@ from mapfit.core.rounds import Round
 from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
 from mapfit.data.names import Names
+from mapfit.data.rows import Rows
 from mapfit.data.shard import Shard, Side
 from mapfit.engines import Session
 from mapfit.learners import scoring, sharding
+from mapfit.learners.job import scan_key
 from mapfit.mappers import fingerprints
 from mapfit.mappers.comparison import Contestant, Unseen, count_fair, evaluate_fair
 from mapfit.mappers.fingerprints import Digest, Scan, shifted
 from mapfit.models.model import Model
-from mapfit.models.provenance import FILTER_ROWS, Provenance
+from mapfit.models.provenance import Provenance
 from mapfit.reducers import add
 
 FEWEST_ROWS = 10
@@ -30,14 +33,22 @@ FEWEST_ROWS = 10
 
 
 def with_provenance(session: Session, model: Model, data: Dataset, n_shards: int | None) -> Model:
-    """The model with a record of `data`, the files that it was trained on. This takes a round."""
-    _, shards = scoring.prepare(session, model, data, n_shards, labelled=True)
-    scan = _scan(session, model, shards, min(1.0, FILTER_ROWS / model.training["rows"]))
+    """The model with a record of `data`, the files that it was trained on.
+
+    This takes a round, unless the fit's survey hashed the rows: see `Session.scans`.
+    """
+    columns = Columns(data)
+    schema = columns.for_model(model.encoding, labelled=True)
+    if not (scanned := (session.scans or {}).get(scan_key(columns, schema))):
+        shards = sharding.make_shards(session, columns, schema, n_shards)
+        scanned = _scan(session, shards, shift=None), shards[0].side
+    scan, side = scanned
     assert scan.trained is not None
-    provenance = Provenance(_files(scan), scan.trained)
-    if side := shards[0].side:
-        order = shards[0].schema.order
-        provenance = dataclasses.replace(provenance, fold=side.fold, order=order, cut=side.cut)
+    provenance = Provenance(_files(scan), scan.trained.finished())
+    if side:
+        provenance = dataclasses.replace(
+            provenance, fold=side.fold, order=schema.order, cut=side.cut
+        )
     return dataclasses.replace(model, provenance=provenance)
 
 
@@ -93,12 +104,14 @@ class Comparison:
         data = dataclasses.replace(self._test, holdout=None)
         names = Names([name for name, _ in Columns(data).sources[0].columns], data.name)
         order = record.order if record.order and record.order in names else None
+        trained_base = model.encoding.index_base
         model, shards = scoring.prepare(
             self._session, model, data, self._n_shards, labelled=True, order=order
         )
-        scan = _scan(self._session, model, shards, share=None)
+        shift = functools.partial(fingerprints.index_shift, trained_base, model.encoding.index_base)
+        scan = _scan(self._session, shards, shift)
         shards = sharding.positioned(shards, scan.shard_rows)
-        found, edited = _find_files(self._session, model, shards, record.files, _files(scan))
+        found, edited = _find_files(self._session, shards, shift, record.files, _files(scan))
 
         # Where most rows repeat another's features, a repeat does not show that a row is a copy.
         # Rows are then new if the data has only grown, or if they come after the hold-out's cut.
@@ -114,6 +127,7 @@ class Comparison:
             edited,
             Side(True, record.fold, record.cut) if record.fold or order else None,
             record.trained,
+            shift,
             are_others_new,
             are_later_new=are_repeats_usual and order is not None,
             thinning=passing if is_filtered else 1.0,
@@ -129,8 +143,8 @@ def _check_enough(fair: int, total: int, subject: str) -> None:
         )
 
 
-def _scan(session: Session, model: Model, shards: list[Shard], share: float | None) -> Scan:
-    mapper = functools.partial(fingerprints.scan, model.encoding, share)
+def _scan(session: Session, shards: list[Shard], shift: Callable[[Rows], int] | None) -> Scan:
+    mapper = functools.partial(fingerprints.scan, shift=shift)
     scan = session.run(Round(mapper, add), shards, "hashing the rows")
     assert scan is not None
     return scan
@@ -147,7 +161,11 @@ def _files(scan: Scan) -> np.ndarray:
 
 
 def _find_files(
-    session: Session, model: Model, shards: list[Shard], then: np.ndarray, now: np.ndarray
+    session: Session,
+    shards: list[Shard],
+    shift: Callable[[Rows], int],
+    then: np.ndarray,
+    now: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Unseen.found` and `Unseen.edited`, from the files that the model read and those read now.
 
@@ -168,13 +186,13 @@ def _find_files(
     edited = []
     if alike:
         ends = np.array([(starts[new], starts[new] + old_rows[old]) for new, old in alike])
-        mapper = functools.partial(fingerprints.digests_before, model.encoding, ends.ravel())
+        mapper = functools.partial(fingerprints.digests_before, shift, ends.ravel())
         sums: Any = session.run(Round(mapper, add), shards, "hashing the files that changed")
         for (new, old), digests in zip(alike, sums[1::2] - sums[::2], strict=True):
             same_rows, same_labels = digests == shifted(then[old, 2:], int(starts[new]))
             if same_rows:
                 found.append((new, old))
-            elif same_labels and model.encoding.schema.label:
+            elif same_labels and shards[0].schema.label:
                 edited.append((new, old))
 
     def located(pairs: list[tuple[Any, int]]) -> np.ndarray:

@@ -23,7 +23,7 @@ from mapfit.data.shard import Shard
 from mapfit.engines import EngineLike, Session, session
 from mapfit.learners import checkpoint, inputs, sharding
 from mapfit.learners.profile import Features, Profile, profile
-from mapfit.mappers import survey
+from mapfit.mappers import fingerprints, survey
 from mapfit.mappers.chunks import Dealing, class_counts
 from mapfit.reducers import add, concatenate
 
@@ -55,6 +55,12 @@ class Job:
     @property
     def is_in_memory(self) -> bool:
         return self._data.memory is not None
+
+    def folder(self) -> str:
+        """A new private folder that all workers reach, which is removed when this job has gone."""
+        folder = self.session.folder()
+        self.session.remove_with(self._owner, folder)
+        return folder
 
     def dealing(self, count: int, seed: int) -> Dealing:
         """A stratified division of the rows into this many parts."""
@@ -189,7 +195,7 @@ def _prepare(
     columns = Columns(data)
     schema = columns.for_training(task)
     shards = sharding.make_shards(live, columns, schema, n_shards)
-    shards, surveyed = _survey(live, data, shards, measure)
+    shards, surveyed = _survey(live, columns, shards, measure)
 
     schema, scale = _to_encode(data, schema, table_scale)
     found = profile(surveyed, schema, columns, scale)
@@ -217,18 +223,30 @@ def _prepare(
 
 
 def _survey(
-    live: Session, data: Dataset, shards: list[Shard], measure: bool
+    live: Session, columns: Columns, shards: list[Shard], measure: bool
 ) -> tuple[list[Shard], survey.Survey]:
     """Run the first round. Returns the shards, which now know their positions, and its result."""
+    data = columns.data
     asked = survey.Questions(
         data.text_mode != "hashing", measure or bool(data.scale), data.most_categories
     )
-    mapper = functools.partial(survey.survey, asked)
-    surveyed = live.run(Round(mapper, add), shards, "surveying the data")
-    assert surveyed is not None
+    surveying = Round(functools.partial(survey.survey, asked), add)
+    surveyed: Any
+    scans = None if data.cells or data.memory else live.scans
+    if scans is None or (key := scan_key(columns, shards[0].schema)) in scans:
+        surveyed = live.run(surveying, shards, "surveying the data")
+    else:
+        both = together([surveying, Round(fingerprints.scan, add)])
+        surveyed, scan = live.run(both, shards, "surveying the data") or []
+        scans[key] = scan, shards[0].side
     if not (data.holdout or data.cells):
         shards = sharding.positioned(shards, (surveyed.rows[shard.index] for shard in shards))
     return shards, surveyed
+
+
+def scan_key(columns: Columns, schema: Schema) -> str:
+    """Under what `Session.scans` holds the hashes of these rows."""
+    return repr((columns.sources, schema, columns.data.holdout))
 
 
 def _to_encode(data: Dataset, schema: Schema, table_scale: str) -> tuple[Schema, str]:

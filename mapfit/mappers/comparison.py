@@ -1,14 +1,13 @@
 """Scoring two models on the rows that neither has trained on."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from mapfit.core.folds import THINNING, lots
 from mapfit.core.rounds import fold
-from mapfit.data.encoding import Encoding
 from mapfit.data.rows import Rows
 from mapfit.data.shard import Shard, Side
 from mapfit.mappers.fingerprints import fingerprints, is_labelled
@@ -29,6 +28,8 @@ class Unseen:
     side: Side | None
     """Its hold-out."""
     trained: RowFilter
+    shift: Callable[[Rows], int]
+    """Its `index_shift`."""
     are_others_new: bool
     """Whether the rows outside `found` are new, even if their features repeat a trained row's."""
     are_later_new: bool
@@ -36,13 +37,13 @@ class Unseen:
     thinning: float
     """The share of the held-out rows in `found` to take."""
 
-    def of(self, encoding: Encoding, rows: Rows) -> np.ndarray:
+    def of(self, rows: Rows) -> np.ndarray:
         """Whether each of some consecutive rows is unseen."""
         is_found, was_held_out = self._within(self.found, rows)
         was_held_out &= lots(np.asarray(rows.position), THINNING) < self.thinning
         if self.are_others_new or is_found.all():
             return was_held_out | ~is_found
-        is_new = self.trained.lacks(fingerprints(encoding, rows))
+        is_new = self.trained.lacks(fingerprints(rows, self.shift(rows)))
         if self.side and self.are_later_new:
             is_new |= self.side.holds_out(rows)
         is_new &= self._within(self.edited, rows)[1]
@@ -76,7 +77,7 @@ class Contestant:
         for rows in shard.rows():
             is_fair = is_labelled(rows)
             if self.unseen:
-                is_fair &= self.unseen.of(self.model.encoding, rows)
+                is_fair &= self.unseen.of(rows)
             parts.append(np.asarray(rows.position)[is_fair])
         return np.concatenate(parts)
 

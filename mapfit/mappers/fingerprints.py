@@ -3,11 +3,13 @@
 A hash is of values as the model reads them, so it survives a change of file format, column order
 or unused columns. The digest of some consecutive rows is the sum of `hash[i] * BASE ** (i + 1)`
 modulo 2 ** 64, which can be put together from the digests of their parts.
+
+These hashes are part of the stored format. With others, a stored model's rows would all look new.
 """
 
 import dataclasses
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,31 +17,31 @@ import numpy as np
 from scipy import sparse
 
 from mapfit.core.jit import compiled, inlined
-from mapfit.data.encoding import Encoding
 from mapfit.data.files import File
-from mapfit.data.rows import Rows, canonical
+from mapfit.data.rows import Coded, Rows, canonical
 from mapfit.data.shard import Shard
 from mapfit.models.provenance import RowFilter
 from mapfit.reducers import add
 
 BASE = 0x9E3779B97F4A7C15
+FILTER_BITS = 1 << 21
+FILTER_ROWS = 1 << 20
+"""With more training rows than this, the filter covers only a share of all fingerprints."""
 
 
-def fingerprints(encoding: Encoding, rows: Rows) -> np.ndarray:
-    """A hash of each row's features.
+def fingerprints(rows: Rows, shift: int = 0) -> np.ndarray:
+    """A hash of each row's features. `shift` is added to the numbers of its numeric columns.
 
     The label is left out. If it decided which rows are compared on, the scores would be biased.
     """
     X = rows.numbers
     hashes = np.zeros(len(rows), np.uint64)
     if sparse.issparse(X):
-        base = (encoding.index_base or 0) if rows.indexed else 0
-        _add_sparse(hashes, X.data, X.indices.astype(np.int64) - base, X.indptr)
+        _add_sparse(hashes, X.data, X.indices.astype(np.int64) + shift, X.indptr)
     else:
-        _add_dense(hashes, X)
+        _add_dense(hashes, X, shift)
     for column in rows.categories:
-        names = _checksums(map(canonical, column.names()))
-        hashes = _chained(hashes, names[column.codes])
+        hashes = _chained(hashes, _as_integers(column))
     for bag in rows.texts:
         words = np.zeros(len(rows), np.uint64)
         counts = bag.counts
@@ -48,16 +50,28 @@ def fingerprints(encoding: Encoding, rows: Rows) -> np.ndarray:
     return hashes
 
 
-def _row_hashes(encoding: Encoding, rows: Rows, features: np.ndarray) -> np.ndarray:
+def index_shift(trained_base: int | None, base: int | None, rows: Rows) -> int:
+    """What gives features the numbers that they had in training, where LIBSVM text counts from 1.
+
+    `trained_base` and `base` are the first index of the LIBSVM text read then and now, if any.
+    """
+    return (trained_base or 0) - ((base or 0) if rows.indexed else 0)
+
+
+def _row_hashes(rows: Rows, features: np.ndarray) -> np.ndarray:
     """Two hashes of each row, (2, rows): of all that the model reads, and of its label alone."""
-
-    def bits(column: np.ndarray) -> np.ndarray:
-        values = np.asarray(column, np.float64)
-        return np.where(np.isnan(values), -1, values.view(np.int64))
-
-    label = _chained(np.zeros_like(features), bits(encoding.targets(rows)))
-    whole = features if rows.order is None else _chained(features, bits(rows.order))
+    label = np.zeros_like(features)
+    if rows.label is not None:
+        label = _chained(label, _as_integers(rows.label))
+    whole = features if rows.order is None else _chained(features, _as_integers(rows.order))
     return np.stack([_chained(whole, label.view(np.int64)), label])
+
+
+def _as_integers(column: np.ndarray | Coded) -> np.ndarray:
+    if isinstance(column, Coded):
+        return _checksums(map(canonical, column.names()))[column.codes]
+    values = np.asarray(column, np.float64)
+    return np.where(np.isnan(values), -1, values.view(np.int64))
 
 
 def is_labelled(rows: Rows) -> np.ndarray:
@@ -85,11 +99,11 @@ def _cell(column: Any, value: Any) -> Any:
 
 
 @compiled
-def _add_dense(hashes: np.ndarray, X: np.ndarray) -> None:
+def _add_dense(hashes: np.ndarray, X: np.ndarray, shift: int) -> None:
     for start in range(0, len(X), 256):  # Tiles suit both row-major and column-major arrays.
         for column in range(X.shape[1]):
             for row in range(start, min(start + 256, len(X))):
-                hashes[row] += _cell(column, X[row, column])
+                hashes[row] += _cell(column + shift, X[row, column])
 
 
 @compiled
@@ -134,10 +148,42 @@ class Digest:
 
 
 @dataclass(frozen=True)
+class FilterDraft:
+    """A `RowFilter` whose share is still open, as the rows have not been counted yet."""
+
+    rows: int
+    levels: np.ndarray
+    """For each bit, 0 if no fingerprint sets it, else 1 + the leading zeros of the lowest."""
+
+    @classmethod
+    def of(cls, fingerprints: list[np.ndarray]) -> "FilterDraft":
+        levels = np.zeros(FILTER_BITS, np.uint8)
+        for some in fingerprints:
+            _, length = np.frexp(some.astype(float))
+            np.maximum.at(levels, some % FILTER_BITS, np.maximum(65 - length, 1).astype(np.uint8))
+        return cls(sum(map(len, fingerprints)), levels)
+
+    def merge(self, other: "FilterDraft") -> "FilterDraft":
+        return FilterDraft(self.rows + other.rows, np.maximum(self.levels, other.levels))
+
+    def finished(self) -> RowFilter:
+        halvings = (max(self.rows - 1, 0) // FILTER_ROWS).bit_length()
+        return RowFilter(0.5**halvings, np.packbits(self.levels > halvings))
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[int, bytes]]:
+        return _inflated, (self.rows, zlib.compress(self.levels.tobytes(), level=1))
+
+
+def _inflated(rows: int, levels: bytes) -> FilterDraft:
+    return FilterDraft(rows, np.frombuffer(zlib.decompress(levels), np.uint8))
+
+
+@dataclass(frozen=True)
 class Scan:
     digests: list[Digest]
     shard_rows: list[int]
-    trained: RowFilter | None
+    trained: FilterDraft | None
+    """Of the labelled rows that are not held out."""
 
     def merge(self, other: "Scan") -> "Scan":
         return Scan(
@@ -147,35 +193,36 @@ class Scan:
         )
 
 
-def scan(encoding: Encoding, share: float | None, shard: Shard) -> Scan:
-    """Digest the rows on both sides of the hold-out.
+def scan(shard: Shard, shift: Callable[[Rows], int] | None = None) -> Scan:
+    """Digest the rows on both sides of the hold-out, as they are before any fitted step.
 
-    With a `share`, also make a filter of the labelled rows that are not held out.
+    Training gives no `shift`, and also gets a filter. Later scans give an `index_shift`.
     """
     digests = []
     trained = []
     at = shard.first
+    shard_of_all = dataclasses.replace(shard, side=None, through=None)
     for piece in shard.pieces:
         file = piece.file  # type: ignore[attr-defined]  # Commands read only files.
-        for rows in dataclasses.replace(shard, pieces=(piece,), first=at, side=None).rows():
-            features = fingerprints(encoding, rows)
-            hashes = _row_hashes(encoding, rows, features)
+        for rows in dataclasses.replace(shard_of_all, pieces=(piece,), first=at).rows():
+            features = fingerprints(rows, shift(rows) if shift else 0)
+            hashes = _row_hashes(rows, features)
             digests.append(Digest(file, len(rows), _terms(hashes).sum(axis=1)))
-            if share:
+            if shift is None:
                 is_trained = is_labelled(rows)
                 if shard.side:
                     is_trained &= ~shard.side.holds_out(rows)
                 trained.append(features[is_trained])
             at += len(rows)
-    return Scan(digests, [at - shard.first], RowFilter.of(share, trained) if share else None)
+    return Scan(digests, [at - shard.first], None if shift else FilterDraft.of(trained))
 
 
-def digests_before(encoding: Encoding, positions: np.ndarray, shard: Shard) -> np.ndarray:
+def digests_before(shift: Callable[[Rows], int], positions: np.ndarray, shard: Shard) -> np.ndarray:
     """The shard's part of the digests of all the rows before each position, (positions, 2)."""
     sums = np.zeros((2, len(positions)), np.uint64)
     for rows in shard.rows():
         start = int(np.asarray(rows.position)[0])
-        terms = _terms(_row_hashes(encoding, rows, fingerprints(encoding, rows)))
+        terms = _terms(_row_hashes(rows, fingerprints(rows, shift(rows))))
         running = np.pad(np.cumsum(terms, axis=1), [(0, 0), (1, 0)])
         sums += shifted(running[:, np.clip(positions - start, 0, len(rows))], start)
     return sums.T

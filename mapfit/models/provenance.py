@@ -15,10 +15,6 @@ import numpy as np
 from mapfit.core.folds import Fold
 from mapfit.core.plain import plain
 
-FILTER_BITS = 1 << 21
-FILTER_ROWS = 1 << 20
-"""With more training rows than this, the filter covers only a share of all fingerprints."""
-
 
 @plain("row_filter")
 @dataclass(frozen=True)
@@ -29,20 +25,10 @@ class RowFilter:
     bits: np.ndarray
     """Eight to a byte."""
 
-    @classmethod
-    def of(cls, share: float, fingerprints: list[np.ndarray]) -> "RowFilter":
-        bits = np.zeros(FILTER_BITS, bool)
-        for some in fingerprints:
-            bits[some[some * 2.0**-64 <= share] % FILTER_BITS] = True
-        return cls(share, np.packbits(bits))
-
-    def merge(self, other: "RowFilter") -> "RowFilter":
-        return RowFilter(self.share, self.bits | other.bits)
-
     def lacks(self, fingerprints: np.ndarray) -> np.ndarray:
         """Whether each fingerprint is certainly not one of those that were added."""
         is_set = np.unpackbits(self.bits).view(bool)[fingerprints % (8 * len(self.bits))]
-        return (fingerprints * 2.0**-64 <= self.share) & ~is_set
+        return (fingerprints * 2.0**-64 < self.share) & ~is_set
 
     @property
     def clear_share(self) -> float:
