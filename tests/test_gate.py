@@ -313,7 +313,11 @@ def test_min_gain_is_in_the_metrics_own_units(cli):
     assert "needs --promote-if-better" in train(cli, *HOLD_OUT, "--min-gain", 1).refusal
 
 
-def test_the_listing_shows_the_metric_that_was_gated_on(cli):
+def test_the_listing_shows_the_metric_that_was_gated_or_tuned_on(cli):
     write(m=table(0, 100))
     mae = train(cli, *HOLD_OUT, "--promote-if-better", "mae", "--json").json["test"]["mae"]
     assert cli("models", "m").out.endswith(f"  mae {mae:.4g}\n")
+    tuned = mapfit.Ridge().fit(*samples.numbers())
+    tuned.model_.training["metric"] = "r2"
+    mapfit.save(tuned, "m")
+    assert cli("models", "m").out.endswith("  tuned on r2\n")

@@ -112,10 +112,7 @@ def _load_refusal(model: "Model") -> str | None:
     try:
         estimator_class(model.learner)(**model.parameters)
     except (InputError, TypeError):
-        return (
-            f"mapfit.load cannot open it, as your {model.learner} is not one of mapfit's own"
-            " estimators. The command line can still predict with it"
-        )
+        return f"mapfit.load cannot open it, as your {model.learner} is not mapfit's own class"
     return None
 
 
