@@ -246,8 +246,11 @@ def _sides(given: options.Options) -> tuple["Dataset", "Dataset | None", str]:
         by = given["split_by"]
         origin = f"held out, the latest by {by}" if by else "held out at random"
         return *rows.split(given["holdout"], by, given["seed"]), origin
-    test = options.dataset([given["test"]], given).opened() if given["test"] else None
-    return rows, test, f"of {given['test']}"
+    if not given["test"]:
+        return rows, None, ""
+    test = options.dataset([given["test"]], given)
+    sources = test.open(expected=[name for name, _ in rows.sources[0].columns])
+    return rows, dataclasses.replace(test, sources=tuple(sources)), f"of {given['test']}"
 
 
 def check_metric(learner: "Estimator", metric: str) -> None:
