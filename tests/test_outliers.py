@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import mapfit
+from mapfit.solvers.descent import Line
 from mapfit.solvers.glm import hessian
 from mapfit.solvers.glm.frame import Frame
 
@@ -134,6 +135,18 @@ def test_a_row_of_placeholders_ties_the_coefficients_of_an_elastic_net(solver):
     model = clone(PAIRS["elastic net"][0]).set_params(solver=solver, max_iter=200).fit(X, y)
     assert model.converged_ and model.coef_.sum() == pytest.approx(0, abs=1e-6)
     np.testing.assert_allclose(model.coef_, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("start", [30.0, 113.0, 1e4])
+def test_the_line_search_finds_an_abrupt_rise_in_few_trials(start):
+    """The objective falls gently until an outlier's logistic loss sets in."""
+    line = Line(np.ones(1), -1.0, 1.0, 0.9, 0.0, -1.0, is_stiff=True)
+    for _ in range(25):
+        score = 1e8 * line.step - start
+        value = 1000 - line.step + np.logaddexp(0, score)
+        if line.accepts(1000, value, 1e8 * special.expit(score) - 1):
+            break
+    assert -21 < score < 0 and line.trials < 25
 
 
 @pytest.mark.filterwarnings("ignore:.*[Ll]ine [Ss]earch")

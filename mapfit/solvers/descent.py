@@ -90,7 +90,10 @@ class Line:
             options = [4 * self.jump]
         else:
             options = [2 * back * self.long_slope / rise, back]
-        return next((self.long - jump for jump in options if 0 < jump < span), self.long - span / 2)
+        # A model whose guess fell short would guess the same again.
+        limit = 0.999 * span if self.step == self.short else span
+        steps = (self.long - jump for jump in options if 0 < jump < limit)
+        return next((step for step in steps if step > self.short), self.long - span / 2)
 
     @property
     def has_stalled(self) -> bool:
