@@ -293,6 +293,20 @@ def test_a_live_model_with_no_record_or_no_such_metric_is_refused(cli, monkeypat
     assert "m@2 is not scored by rmse" in train(cli, *HOLD_OUT, *GATE).refusal
 
 
+def test_a_live_model_with_no_record_is_compared_on_test_files_or_later_rows(cli):
+    write(m=table(0, 100).assign(at=np.arange(100)))
+    table(100, 200).assign(at=0).to_csv("test.csv", index=False)
+    rows = mapfit.read("data", label="y", ignore="at")
+    later = ("--ignore", "at", "--split-by", "at", "--holdout")
+    mapfit.save(mapfit.Ridge(1e6).fit(rows.split(0.2, by="at")[0]), "m")
+    assert "does not record" in train(cli, *later, 0.5, *GATE).refusal
+    assert train(cli, *later, 0.2, *GATE, "--json").json["test"]["gate"]["rows"] == 20
+    mapfit.save(mapfit.Ridge(1e6).fit(rows), "m")
+    assert "does not record" in train(cli, *later, 0.2, *GATE).refusal
+    gated = train(cli, "--ignore", "at", "--test", "test.csv", *GATE, "--json").json
+    assert gated["live"] and gated["test"]["gate"]["rows"] == 100
+
+
 @pytest.mark.parametrize("file", ["1/arrays.safetensors", "1/manifest.json", "live/1/version"])
 def test_a_live_model_that_cannot_be_opened_is_a_failure(file, cli, monkeypatch):
     write(m=table(0, 100))

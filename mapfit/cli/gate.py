@@ -65,6 +65,10 @@ class Gate:
         if live not in self._outcomes:
             loaded, comparison = self._open(live)
             _check_label(live, loaded, model.encoding.schema.label)
+            # With fewer training rows than before, the cut in time may have moved back.
+            has_shrunk = self._test.holdout and model.training["rows"] < loaded.training["rows"]
+            if loaded.provenance is None and has_shrunk:
+                raise InputError(_unrecorded(live))
             with self._comparing(live):
                 old, new = comparison.reports(model, self._given["beta"])
                 if old.get(self._metric) is None or new.get(self._metric) is None:
@@ -95,15 +99,18 @@ class Gate:
                     f"{live} is not scored by {self._metric}: compare by another metric, or"
                     f" {UNGATED}"
                 )
-            if model.provenance is None:
-                raise InputError(
-                    f"{live} does not record which rows it trained on, as it was saved from Python"
-                    f" or by an earlier mapfit, so it cannot be compared fairly: {UNGATED}"
-                )
+            if model.provenance is None and not self._is_beyond(model):
+                raise InputError(_unrecorded(live))
             with self._comparing(live):
                 comparison = Comparison(self._session, model, self._test, self._given["shards"])
             self._opened[live] = model, comparison
         return self._opened[live]
+
+    def _is_beyond(self, model: Model) -> bool:
+        """Whether the test rows are apart from those of a model that has no record of its own:
+        they are files that the user set aside, or later than its hold-out's cut."""
+        holdout, order = self._test.holdout, model.encoding.schema.order
+        return not holdout or bool(holdout.by and order and folded(holdout.by) == folded(order))
 
     @contextmanager
     def _comparing(self, live: store.Version) -> Iterator[None]:
@@ -114,6 +121,13 @@ class Gate:
                 f"cannot compare with {live}: {error}. Give --test rows that are new, or the data"
                 f" and hold-out options that it was trained with, or {UNGATED}"
             ) from error
+
+
+def _unrecorded(live: store.Version) -> str:
+    return (
+        f"{live} does not record which rows it trained on, as it was saved from Python or by an"
+        f" earlier mapfit, so it may have trained on the held-out rows: give --test, or {UNGATED}"
+    )
 
 
 def _check_label(live: store.Version, model: Model, label: Label | None) -> None:

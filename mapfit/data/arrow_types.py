@@ -93,13 +93,14 @@ def spark_durations(schema: pa.Schema) -> set[str]:
 
 def as_table(frame: Any) -> pa.Table | None:
     """A data frame as an Arrow table, or None if this is nothing with named columns."""
-    is_pandas = hasattr(frame, "iloc")
-    names = frame.column_names if isinstance(frame, pa.Table | pa.RecordBatch) else None
-    names = names or getattr(frame, "columns", None)
+    is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
+    names = frame.column_names if is_arrow else getattr(frame, "columns", None)
     if names is None or not len(names) or not all(isinstance(name, str) for name in names):
         return None
     try:
-        table = _from_pandas(frame) if is_pandas else pa.table(frame)
+        table = frame
+        if not isinstance(frame, pa.Table):
+            table = _from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
     except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise InputError(f"X cannot be read as a table: {error}") from error
     if not table.num_rows:

@@ -60,7 +60,7 @@ class _Entry:
 
 
 class Comparison:
-    """Scores a model with a provenance beside a challenger, on what is left of `test`."""
+    """Scores a model beside a challenger, on what is left of `test`."""
 
     def __init__(self, session: Session, model: Model, test: Dataset, n_shards: int | None) -> None:
         self._session = session
@@ -100,7 +100,9 @@ class Comparison:
 
     def _without_trained_rows(self, model: Model) -> _Entry:
         record = model.provenance
-        assert record is not None
+        if record is None:  # The caller has made sure in another way.
+            entry = self._with_all_rows(model)
+            return _Entry(entry.contestant, sharding.counted(self._session, entry.shards))
         data = dataclasses.replace(self._test, holdout=None)
         names = Names([name for name, _ in Columns(data).sources[0].columns], data.name)
         order = record.order if record.order and record.order in names else None

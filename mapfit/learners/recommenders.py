@@ -249,7 +249,7 @@ class ALS(Recommender):
     nonnegative: bool = False
 
     def _fit(self, job: Job) -> Fitted:
-        ids, first, folder = Ids.of(job.encoding), seed(self.random_state), job.session.folder()
+        ids, first, folder = Ids.of(job.encoding), seed(self.random_state), job.folder()
         # Every task writes to every bucket, so both are as few as the slots and the memory allow.
         needed = max(job.session.workers.slots, -(-job.profile.rows // BUCKET_ROWS))
         buckets = min(needed, len(job.shards))
