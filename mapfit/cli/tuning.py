@@ -51,9 +51,9 @@ MOST_SHOWN = 25
 @click.option("--plot", metavar="FILE.png", help="Plot each candidate's score.")
 def tune(**given: Any) -> int:
     """Cross-validate every candidate of the grid on DATA, refit the best, and publish it."""
+    from mapfit.tuning.candidates import stages_of
     from mapfit.tuning.folds import Folds
     from mapfit.tuning.search import GridSearchCV
-    from mapfit.tuning.tree import stages_of
 
     folds = Folds(
         given["folds"],
@@ -71,20 +71,15 @@ def tune(**given: Any) -> int:
 
     def search(estimator: Any, rows: "Dataset") -> tuple["Model", dict[str, Any]]:
         learner = stages_of(estimator)[-1]
-        metric, paths = (
-            given["metric"] or DEFAULT_METRIC[learner._task],
-            {name: _path(estimator, name) for name in typed},
-        )
+        metric = given["metric"] or DEFAULT_METRIC[learner.data_needs().task]
+        paths = {name: _path(estimator, name) for name in typed}
         training.check_metric(learner, metric)
         grid = {
             paths[name]: list(map(spelling.value, re.findall(r"(?:[\[{(].*?[\]})]|[^,])+", text)))
             for name, text in typed.items()
         }
-        grid |= (
-            {"data__scale": [value or "none" for value in grid["data__scale"]]}
-            if "data__scale" in grid
-            else {}
-        )
+        if "data__scale" in grid:
+            grid["data__scale"] = [value or "none" for value in grid["data__scale"]]
         if not all(grid.values()):
             raise InputError("--grid needs at least one value for each name")
         sign = -1 if metric in LOWER_IS_BETTER else 1
@@ -117,19 +112,14 @@ def tune(**given: Any) -> int:
 
 def _path(estimator: Any, name: str) -> str:
     """A parameter as scikit-learn names it."""
-    from mapfit.tuning.tree import DATA, DATA_OPTIONS
+    from mapfit.mappers.members import last_step
+    from mapfit.tuning.search import DATA, DATA_OPTIONS
 
     if name.replace("-", "_") in DATA_OPTIONS:
         return DATA + name.replace("-", "_")
     step, _, parameter = name.rpartition(".")
-    owner = (
-        STEPS.get(step, step).lower()
-        if step
-        else estimator.steps[-1][0]
-        if hasattr(estimator, "steps")
-        else ""
-    )
-    if (path := f"{owner}__{parameter}" if owner else parameter) not in estimator.get_params():
+    prefix = f"{STEPS.get(step, step).lower()}__" if step else last_step(estimator)[0]
+    if (path := prefix + parameter) not in estimator.get_params():
         raise InputError(
             f"--grid names {quote(name)}, which is no parameter of the learner or of a --step"
         )
@@ -171,7 +161,8 @@ def _plot(table: list[dict[str, Any]], names: list[str], metric: str) -> bytes:
 
     from mapfit.cli.report import DRAWING
 
-    rows, image = [row for row in table if not row["error"]][:MOST_SHOWN][::-1], io.BytesIO()
+    rows = [row for row in table if not row["error"]][:MOST_SHOWN][::-1]
+    image = io.BytesIO()
     with matplotlib.rc_context(DRAWING):
         axes = Figure((7, 1.2 + 0.28 * len(rows)), layout="constrained").add_subplot(
             xlabel=f"{metric}, with its deviation over folds"

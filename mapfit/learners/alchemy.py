@@ -7,7 +7,7 @@ depends on the number of chunks, but not on the shards or the engine.
 
 import functools
 import pkgutil
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 
 from mapfit.core.errors import InputError
 from mapfit.core.rounds import Round
+from mapfit.data.encoding import Encoding
 from mapfit.engines.bootstrap import user_folder
 from mapfit.learners import averaging, catalogue
 from mapfit.learners.base import Classifier, Fitted, Probabilistic, Regressor
@@ -49,13 +50,9 @@ class _Ensemble(Chunked):
     def _rule(self) -> str:
         if self.combine != "auto":
             return self.combine
-        return (
-            "average"
-            if self._task == "regress"
-            else "soft"
-            if hasattr(self._member(), "predict_proba")
-            else "hard"
-        )
+        if self._task == "regress":
+            return "average"
+        return "soft" if hasattr(self._member(), "predict_proba") else "hard"
 
     def _template(self) -> Any:
         """The member, seeded wherever it was not."""
@@ -68,12 +65,13 @@ class _Ensemble(Chunked):
         return template.set_params(**dict.fromkeys(unseeded, seed(self.random_state)))
 
     def _fit(self, job: Job) -> Fitted:
-        chunks, template, total = self._chunks(job), self._template(), job.profile.totals.weight
+        chunks = self._chunks(job)
+        template = self._template()
         if self._rule == "parameters":
             template = averaging.common_start(
                 template, lambda: job.sample(job.profile.rows // len(chunks)), job.is_weighted
             )
-            make = functools.partial(averaging.for_chunk, template, total)
+            make = functools.partial(averaging.for_chunk, template, job.profile.totals.weight)
         else:
             make = functools.partial(_copy, template)
         size = -(-len(chunks) // (self._at_once(job, len(chunks)) or len(chunks)))
@@ -88,16 +86,9 @@ class _Ensemble(Chunked):
         mapper = members.FitChunks(
             make, job.is_weighted, isolate, devices, user_folder, seed(self.random_state)
         )
-        fitted = (
-            job.session.run(Round(mapper, concatenate), tasks, f"fitting {len(chunks)} chunks")
-            or []
-        )
-        return Fitted(
-            self._combined(fitted, len(job.profile.class_rows)),
-            0.0,
-            None,
-            {"chunks": len(chunks), "combine": self._rule},
-        )
+        fitted = job.session.run(Round(mapper, concatenate), tasks, f"fitting {len(chunks)} chunks")
+        predictor = self._combined(fitted or [], len(job.profile.class_rows))
+        return Fitted(predictor, 0.0, None, {"chunks": len(chunks), "combine": self._rule})
 
     def _combined(
         self, fitted: list[tuple[Any, float, np.ndarray | None]], count: int
@@ -157,6 +148,19 @@ class Alchemy(_Ensemble):
                 " combine='hard'"
             )
 
+    def sole_member(self, job: Job) -> Any:
+        """The unfitted member, if just one would be fitted, to all the job's rows. A search can
+        then fit it directly, and share the steps of its pipeline with other candidates."""
+        is_plain = self.combine == "auto" and not (self.devices or self.memory_mb)
+        is_alone = is_plain and (self.n_chunks or self._chunk_count(job)) == 1
+        return self._template() if is_alone else None
+
+    def predictor_of(self, member: Any, encoding: Encoding) -> Predictor:
+        """What the ensemble predicts with, given its sole member fitted to rows so encoded."""
+        count = 0 if encoding.classes is None else len(encoding.classes)
+        fitted = [(member, 1.0, np.arange(count) if count else None)]
+        return replace(self, estimator=member)._combined(fitted, count)
+
     def _linear(self, part: str) -> Any:
         if not isinstance(self._predictor, Linear) or getattr(self._predictor, part) is None:
             raise AttributeError(
@@ -195,6 +199,11 @@ class AlchemyRegressor(Regressor, Alchemy):
     """`combine` is "average" (the default) or "parameters"."""
 
     _rules: ClassVar[dict[str, Rule]] = {"combine": one_of("auto", "average", "parameters")}
+
+
+def as_ensemble(member: Any) -> Alchemy:
+    """Another library's estimator, in a form that can be fitted to a data set."""
+    return (AlchemyClassifier if is_classifier(member) else AlchemyRegressor)(member)
 
 
 @estimator

@@ -55,12 +55,10 @@ def common_start(estimator: Any, sample: Callable[[], Block], is_weighted: bool)
 
 def for_chunk(estimator: Any, total: float, weight: float) -> Any:
     """A copy whose penalty is cut to the chunk's share of the total weight."""
-    one, share = copy.deepcopy(estimator), weight / total
-    penalty = (
-        LINEAR[name][0]
-        if (name := type(one).__name__) in LINEAR
-        else "alpha" * (one.solver == "lbfgs")
-    )
+    one = copy.deepcopy(estimator)
+    share = weight / total
+    name = type(one).__name__
+    penalty = LINEAR[name][0] if name in LINEAR else "alpha" if one.solver == "lbfgs" else None
     if penalty:
         setattr(one, penalty, getattr(one, penalty) * (1 / share if penalty == "C" else share))
     return one

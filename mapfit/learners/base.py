@@ -15,7 +15,7 @@ from mapfit.core.errors import InputError, quote
 from mapfit.data.columns import Task
 from mapfit.data.dataset import Dataset
 from mapfit.data.rows import Rows, canonical
-from mapfit.engines import EngineLike, session
+from mapfit.engines import EngineLike, Session, session
 from mapfit.learners import inputs, scoring
 from mapfit.learners.job import Job, job
 from mapfit.learners.parameters import RULES, Rule, estimator
@@ -33,9 +33,33 @@ class Fitted:
     details: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class DataNeeds:
+    """How an estimator's rows are prepared. Estimators with equal needs can share one job. The
+    fields are the keywords of `mapfit.job`."""
+
+    task: Task
+    n_shards: int | None
+    table_scale: str
+    measure: bool
+
+    def dataset(self, live: Session, X: Any, y: Any = None, weight: Any = None) -> Dataset:
+        """The arguments of `fit` as a data set."""
+        return inputs.as_dataset(live, X, y, weight, self.task)
+
+    def job(
+        self, engine: EngineLike, X: Any, y: Any = None, weight: Any = None
+    ) -> AbstractContextManager[Job]:
+        """The rows, surveyed and encoded."""
+        return job(X, y, weight, engine=engine, **vars(self))
+
+
 @estimator
 class Estimator(BaseEstimator):
-    """A subclass names its parameters and runs its rounds. The model does the predicting."""
+    """A subclass names its parameters and runs its rounds. The model does the predicting.
+
+    A search knows it by `data_needs`, and by the optional methods that docs/tuning.md describes.
+    """
 
     _task: ClassVar[Task]
     _table_scale: ClassVar[str] = "none"
@@ -59,7 +83,7 @@ class Estimator(BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit arrays, a sparse matrix, a data frame, or a data set from `mapfit.read`."""
         self.check_parameters()
-        with self._job(X, y, sample_weight) as prepared:
+        with self.data_needs().job(self._engine_for(X), X, y, sample_weight) as prepared:
             fitted = self._fit(prepared)
         self._keep(prepared, fitted)
         if fitted.trouble:
@@ -67,22 +91,14 @@ class Estimator(BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _job(self, X: Any, y: Any, sample_weight: Any) -> AbstractContextManager[Job]:
-        return job(
-            X,
-            y,
-            sample_weight,
-            task=self._task,
-            engine=self._engine_for(X),
-            n_shards=self._shard_count(),
-            table_scale=self._table_scale,
-            measure=self._needs_moments,
-        )
+    def data_needs(self) -> DataNeeds:
+        """Everything about this estimator that decides how its rows are prepared."""
+        return DataNeeds(self._task, self._shard_count(), self._table_scale, self._needs_moments)
 
     def _shard_count(self) -> int | None:
         return self.n_shards
 
-    def _keep(self, prepared: Job, fitted: Fitted) -> None:
+    def _keep(self, prepared: Job, fitted: Fitted) -> Self:
         profile = prepared.profile
         training = {
             "rows": profile.rows,
@@ -109,10 +125,12 @@ class Estimator(BaseEstimator):
             profile.totals.guess,
             training,
         )
+        return self
 
     def evaluate(self, data: Any, beta: float = 1.0) -> dict[str, Any]:
         """All metrics on a data set or Spark data frame, computed where its rows are."""
-        model, label = self._model, self._model.encoding.schema.label
+        model = self._model
+        label = model.encoding.schema.label
         with session(self._engine_for(data)) as live:
             if inputs.is_spark_frame(data):
                 data = inputs.as_dataset(live, data, label and str(label))
@@ -128,7 +146,8 @@ class Estimator(BaseEstimator):
         if isinstance(X, Dataset) or inputs.is_spark_frame(X):
             with session(self._engine_for(X)) as live:
                 return scoring.scores(live, model, inputs.as_dataset(live, X), self.n_shards)
-        X, encoding = inputs.checked_features(X), model.encoding
+        X = inputs.checked_features(X)
+        encoding = model.encoding
         if hasattr(X, "column_names") or encoding.categories or encoding.vocabularies:
             with session() as live:
                 return scoring.scores(live, model, inputs.as_dataset(live, X))
@@ -241,7 +260,8 @@ class WeightedClassifier(Classifier):
 
     def _class_factors(self, job: Job, training: Totals) -> np.ndarray:
         """What `class_weight` multiplies each class's rows by."""
-        totals, classes = training.classes, np.asarray(job.encoding.classes)
+        totals = training.classes
+        classes = np.asarray(job.encoding.classes)
         factors = np.ones(len(totals))
         if isinstance(self.class_weight, dict):
             given = {canonical(name): weight for name, weight in self.class_weight.items()}

@@ -1,5 +1,4 @@
-"""A classifier's probabilities, from decision values on rows that each of five machines did not
-see."""
+"""Platt scaling: probabilities fitted to decision values from five-fold cross-validation."""
 
 import functools
 from dataclasses import replace
@@ -33,16 +32,15 @@ def sigmoids(job: Job, solved: Cascade, seed: int) -> np.ndarray:
         for one in cascades
     ]
     scored = job.session.run(together(rounds), job.shards, "scoring held-out rows") or []
-    table, blocks = pair_table(len(share)), []
+    table = pair_table(len(share))
+    blocks = []
     for cascade, parts in zip(cascades, scored, strict=True):
         assert cascade.machines is not None
         blocks += [replace(part, X=part.X + cascade.machines.bias[table[part.y]]) for part in parts]
-    rows, lines = join(blocks), []
+    rows = join(blocks)
+    lines = []
     for a, b in class_pairs(len(share)):
         pair = rows[(rows.y == a) | (rows.y == b)]
-        lines.append(
-            fit_sigmoid(
-                np.where(pair.y == a, pair.X[:, b - 1], pair.X[:, a]), pair.y == a, pair.weight
-            )
-        )
+        scores = np.where(pair.y == a, pair.X[:, b - 1], pair.X[:, a])
+        lines.append(fit_sigmoid(scores, pair.y == a, pair.weight))
     return np.array(lines).T

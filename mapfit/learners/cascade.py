@@ -49,6 +49,12 @@ class Cascade:
     has_every_row: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
 
+    @classmethod
+    def finished(cls, trainer: Trainer, rows: Block, machines: Machines) -> "Cascade":
+        """The state after one solve of all these rows, holding only the support vectors."""
+        kept = dataclasses.replace(machines, beta=machines.beta[machines.is_support])
+        return cls(trainer, "cascade", 1, "done", rows[machines.is_support], kept, solves=1)
+
     @property
     def progress(self) -> str:
         held = 0 if self.machines is None else int(self.machines.is_support.sum())
@@ -75,7 +81,8 @@ class Cascade:
             case "gather":
                 self._solve_all(join(result), None)
             case "lend":
-                self.pool, self.stage = result.rows, "train"
+                self.pool = result.rows
+                self.stage = "train"
             case "train":
                 self._gathered(result)
             case "check":
@@ -102,25 +109,24 @@ class Cascade:
     def _solve_all(self, rows: Block, start: np.ndarray | None) -> None:
         self._solve(rows, start)
         self._record()
-        self.stage, self.has_every_row = "done", True
+        self.stage = "done"
+        self.has_every_row = True
 
     def _gathered(self, union: Union) -> None:
-        rows, beta = join(union.rows), np.concatenate(union.betas)
+        rows = join(union.rows)
         if self.scheme == "harp":
             is_stable = self.pool is not None and np.array_equal(rows.position, self.pool.position)
             self.history.append({"support_vectors": len(rows), "rows": len(rows), "gap": None})
             self.pool = rows
             if not is_stable and len(self.history) < self.max_rounds:
                 return
-        self._solve(rows, beta)
+        self._solve(rows, np.concatenate(union.betas))
         self.stage = "check"
 
     def _solve(self, rows: Block, start: np.ndarray | None) -> None:
         log.info("solving for %s rows", f"{len(rows):,}")
-        self.pool, self.machines = (
-            rows,
-            self.trainer.train(products.space(self.trainer.kernel, rows.X), rows, start),
-        )
+        self.pool = rows
+        self.machines = self.trainer.train(products.space(self.trainer.kernel, rows.X), rows, start)
         self.solves += 1
 
     def _check(self) -> svm.Check:
@@ -128,7 +134,7 @@ class Cascade:
         machines = self.machines
         with np.errstate(invalid="ignore"):
             middle = (machines.highest + machines.lowest) / 2
-        # If the driver lacks one class of a pair, any row of that class is news.
+        # A pair of which the driver lacks one class has no middle, so its bias is the level.
         level = np.where(np.isfinite(middle), middle, np.nan_to_num(machines.bias))
         limit = max(FEWEST_VIOLATORS, len(self.pool)) // min(len(self.trainer.C), 8)
         limit *= self.scheme != "harp"
@@ -149,12 +155,7 @@ class Cascade:
         )
         self._record()
         is_stable = (gaps <= np.maximum(self.trainer.tol, own.highest - own.lowest)).all()
-        if (
-            is_stable
-            or violators is None
-            or not len(violators.rows)
-            or self.solves >= self.max_rounds
-        ):
+        if is_stable or violators is None or not violators.rows or self.solves >= self.max_rounds:
             self.stage = "done"
         else:
             start = np.pad(own.beta, ((0, len(violators.rows)), (0, 0)))
@@ -162,6 +163,7 @@ class Cascade:
 
     def _record(self) -> None:
         assert self.pool is not None and self.machines is not None
-        support, gap = int(self.machines.is_support.sum()), self.machines.gap
+        support = int(self.machines.is_support.sum())
+        gap = self.machines.gap
         self.history.append({"support_vectors": support, "rows": len(self.pool), "gap": gap})
         log.info("%s support vectors, gap %.3g", f"{support:,}", gap)

@@ -59,22 +59,14 @@ class _Forest(Chunked):
             name: getattr(self, name) for name in ("max_depth", "min_samples_leaf", "max_features")
         }
         tree = (DecisionTreeClassifier if classes else DecisionTreeRegressor)(**settings)
-        mapper, wave = (
-            functools.partial(members.grow, tree, max(classes, 1), seed(self.random_state)),
-            at_once if self.memory_mb else stride,
-        )
+        mapper = functools.partial(members.grow, tree, max(classes, 1), seed(self.random_state))
+        growing = Round(mapper, concatenate)
+        wave = at_once if self.memory_mb else stride
         grown: dict[int, Trees] = {}
         for at in range(0, stride, wave):
-            grown.update(
-                job.session.run(Round(mapper, concatenate), tasks[at : at + wave], "growing trees")
-                or ()
-            )
-        return Fitted(
-            Trees.joined([grown[number] for number in sorted(grown)]),
-            0.0,
-            None,
-            {"chunks": len(chunks)},
-        )
+            grown.update(job.session.run(growing, tasks[at : at + wave], "growing trees") or ())
+        trees = Trees.joined([grown[number] for number in sorted(grown)])
+        return Fitted(trees, 0.0, None, {"chunks": len(chunks)})
 
 
 class RandomForestClassifier(Probabilistic, Classifier, _Forest):

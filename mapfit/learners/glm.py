@@ -14,14 +14,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mapfit.core.errors import InputError
-from mapfit.core.rounds import Round
 from mapfit.learners.base import Estimator, Fitted
+from mapfit.learners.batched_fit import BatchedFit
+from mapfit.learners.glm_path import fit_paths, plan, start_from_shards
 from mapfit.learners.job import Job
 from mapfit.learners.parameters import Rule, estimator, one_of
 from mapfit.learners.profile import Totals
 from mapfit.mappers import glm
 from mapfit.models.predictors import Linear
-from mapfit.reducers import add
 from mapfit.solvers import inference
 from mapfit.solvers.descent import METHODS, Descent
 from mapfit.solvers.glm.fit import Fit
@@ -29,7 +29,7 @@ from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Logistic, Loss, Softmax, Squared, Tweedie
 from mapfit.solvers.glm.objective import Objective
 from mapfit.solvers.glm.sums import Curvature, Query
-from mapfit.solvers.preconditioners import Cholesky, Diagonal
+from mapfit.solvers.preconditioners import Diagonal
 from mapfit.solvers.proximal import Proximal
 
 SOLVERS: tuple[str, ...] = ("auto", *METHODS)
@@ -40,7 +40,6 @@ MOST_INFERRED = 1_000
 GRAM_WORK = 3e11
 """L-BFGS is preconditioned with full Gram matrices if factoring them takes fewer operations."""
 SAMPLE_PER_COEFFICIENT = 2_000
-START_PER_COEFFICIENT = 400
 BLOCK_ROWS = 10
 """The rows sampled for a class's Gram matrix, for each feature."""
 
@@ -87,6 +86,12 @@ class Glm(Estimator):
         """One problem, or one for each class, over training rows with these totals."""
         raise NotImplementedError
 
+    def batched_fit(self, job: Job, across_folds: bool = False) -> BatchedFit | None:
+        """All linear models can advance in the same rounds."""
+        # Only a penalty holds at zero the weight of a category that a fold's training rows lack.
+        is_penalised = getattr(self, "alpha", 1 / getattr(self, "C", np.inf)) > 0
+        return None if across_folds and job.encoding.categories and not is_penalised else fit_paths
+
     def _fit(self, job: Job) -> Fitted:
         problems = self._problems(job, job.profile.totals)
         fits = [self._prepare(job, problem) for problem in problems]
@@ -124,9 +129,8 @@ class Glm(Estimator):
         if isinstance(descent, Proximal):
             descent.l1 = l1 / np.append(scale, feature)[:, None] * np.ones(loss.outputs)
         # Going through the remembered steps should not cost more than going through the rows.
-        descent.memory = int(
-            np.clip(job.profile.size / (24 * len(start)), 5, min(30, 5 + 2**25 // start.size))
-        )
+        most_steps = min(30, 5 + 2**25 // start.size)
+        descent.memory = int(np.clip(job.profile.size / (24 * len(start)), 5, most_steps))
         if job.profile.size < 1 << 20:
             descent.memory = max(descent.memory, min(30, 2**18 // start.size))
         is_sampled = method == "newton" and not job.encoding.is_sparse and not is_squared
@@ -145,10 +149,8 @@ class Glm(Estimator):
         return fit
 
     def _fitted(self, problems: list[Problem], fits: list[Fit]) -> Fitted:
-        coef, longest = (
-            np.hstack([fit.coef for fit in fits]),
-            max(len(fit.descent.history) for fit in fits),
-        )
+        coef = np.hstack([fit.coef for fit in fits])
+        longest = max(len(fit.descent.history) for fit in fits)
         if isinstance(problems[0].loss, Softmax):
             coef[-1] -= coef[-1].mean()
         histories = [
@@ -157,12 +159,9 @@ class Glm(Estimator):
         ]
         history = (problems[0].unit * np.sum(histories, axis=0)).tolist()
         details = {"solver": fits[0].descent.method, "iterations": longest, "history": history}
-        trouble = next(
-            (TROUBLE[fit.descent.status] for fit in fits if fit.descent.status in TROUBLE), None
-        )
-        return Fitted(
-            Linear(coef[:-1], coef[-1], _link(problems[0].loss)), history[-1], trouble, details
-        )
+        troubles = (TROUBLE[fit.descent.status] for fit in fits if fit.descent.status in TROUBLE)
+        linear = Linear(coef[:-1], coef[-1], _link(problems[0].loss))
+        return Fitted(linear, history[-1], next(troubles, None), details)
 
     @property
     def _linear(self) -> Linear:
@@ -198,10 +197,6 @@ class Glm(Estimator):
         return np.asarray(self._linear.p_values).T.reshape(shape)
 
 
-def plan(queries: list[Query]) -> Round[Any]:
-    return Round(functools.partial(glm.sums, queries), add)
-
-
 def check_size(solver: str, size: int) -> None:
     if size > MOST_SQUARED:
         raise InputError(
@@ -228,9 +223,8 @@ def _with_errors(job: Job, fit: Fit) -> Linear:
     root = inference.root_of(goal.hessian(sums["grams"]))
     found = inference.infer(root, goal.frame, goal.is_free, fit.coef, 1e-7)
     is_dispersed = job.encoding.classes is None and goal.loss != Tweedie(1)
-    return inferred(
-        found, _link(goal.loss), float(sums["pearson"]) if is_dispersed else None, int(sums["rows"])
-    )
+    pearson = float(sums["pearson"]) if is_dispersed else None
+    return inferred(found, _link(goal.loss), pearson, int(sums["rows"]))
 
 
 def _method(job: Job, solver: str, outputs: int, has_l1: bool) -> tuple[str, Curvature]:
@@ -253,30 +247,3 @@ def _method(job: Job, solver: str, outputs: int, has_l1: bool) -> tuple[str, Cur
         outputs * width**3 < min(GRAM_WORK, 300 * job.profile.size) and outputs * width**2 < 1 << 25
     )
     return solver, "blocks" if is_affordable and width < rows and not has_l1 else "diagonal"
-
-
-def start_from_shards(job: Job, fits: list[Fit]) -> None:
-    """Start at the average of the shards' own solutions, which saves about half of the rounds."""
-    rows, shards = job.profile.rows, len(job.shards)
-    size = max((fit.descent.point.size for fit in fits), default=0)
-    per_shard = max(
-        START_PER_COEFFICIENT * size // shards, 2 * glm.ROWS_PER_COEFFICIENT * size, 2_000
-    )
-    fits = [
-        fit
-        for fit in fits
-        if fit.descent.method == "newton" and not isinstance(fit.objective.loss, Squared)
-    ]
-    if not (fits and rows >= per_shard * shards / 2 and job.profile.is_mixed):
-        return
-    fits.sort(key=lambda fit: -fit.objective.penalty)
-    mapper = functools.partial(
-        glm.local_solutions, fits, max(1, rows // (per_shard * shards)), job.profile.totals.weight
-    )
-    for fit, total in zip(fits, job.run(mapper, name="solving each shard") or (), strict=False):
-        if total:
-            hessian, pull, cold = total
-            fit.cold_start = fit.descent.point, cold
-            # This leaves at zero what the samples say nothing about, such as a rare category.
-            ridge = 1e-5 * hessian[-1, -1] * np.eye(len(hessian))
-            fit.descent.point = Cholesky.of(hessian + ridge).solve(pull)

@@ -15,13 +15,16 @@ from typing import ClassVar
 
 import numpy as np
 
+from mapfit.core.rounds import Round, together
 from mapfit.learners import glm
 from mapfit.learners.base import Fitted, Regressor
+from mapfit.learners.batched_fit import BatchedFit, Grid, TrainingCells
 from mapfit.learners.job import Job
 from mapfit.learners.parameters import Rule, estimator, one_of
 from mapfit.learners.profile import Totals
-from mapfit.mappers.glm import factor
+from mapfit.mappers.glm import cell_factors, factor
 from mapfit.models.predictors import Linear
+from mapfit.reducers import add
 from mapfit.solvers import inference, least_squares
 from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Squared
@@ -56,42 +59,52 @@ class LinearRegression(Regressor, glm.Glm):
         is_cheap = not job.encoding.is_sparse or job.profile.rows * width**2 < work
         return self.solver == "qr" or (self.solver == "auto" and width <= QR_WIDTH and is_cheap)
 
+    def batched_fit(self, job: Job, across_folds: bool = False) -> BatchedFit | None:
+        """With QR, one round serves every fold and penalty."""
+        fit = super().batched_fit(job, across_folds)
+        if fit and self._takes_factors(job):
+            return _factor_folds if job.encoding.width <= glm.MOST_SQUARED else None
+        return fit
+
     def _fit(self, job: Job) -> Fitted:
         if not self._takes_factors(job):
             return super()._fit(job)
         glm.check_size("qr", job.encoding.width)
-        centre, mean = self._origin(job)
-        merged = job.run(
-            functools.partial(factor, centre, mean), least_squares.merge_factors, "factoring"
-        )
-        return self._from_factor(job, merged)
+        mapper = functools.partial(factor, *self._origin(job))
+        return self._from_factor(job, job.run(mapper, least_squares.merge_factors, "factoring"))
 
     def _origin(self, job: Job) -> tuple[np.ndarray, float]:
-        return (
-            job.profile.features.mean * self.fit_intercept,
-            job.profile.totals.mean * self.fit_intercept,
-        )
+        profile = job.profile
+        return profile.features.mean * self.fit_intercept, profile.totals.mean * self.fit_intercept
 
     def _from_factor(self, job: Job, merged: np.ndarray) -> Fitted:
-        (centre, mean), width = self._origin(job), job.encoding.width
+        centre, mean = self._origin(job)
+        width = job.encoding.width
         coef, bias, minimum = least_squares.solve(merged, self._penalty, self.fit_intercept)
         linear = Linear(coef[:, None], np.array([bias + mean - centre @ coef]))
         if not self._penalty and width < glm.MOST_INFERRED:
-            features, frame = (
-                job.profile.features,
-                Frame(centre, np.ones(width), np.ones(width, bool)),
-            )
-            is_free = np.append(
-                features.variance + (features.mean - centre) ** 2 > 0, self.fit_intercept
-            )
-            whole, root = (
-                np.vstack([linear.coef, linear.intercept]),
-                np.roll(merged[:, :-1], -1, axis=1),
-            )
+            features = job.profile.features
+            frame = Frame(centre, np.ones(width), np.ones(width, bool))
+            varies = features.variance + (features.mean - centre) ** 2 > 0
+            is_free = np.append(varies, self.fit_intercept)
+            whole = np.vstack([linear.coef, linear.intercept])
+            root = np.roll(merged[:, :-1], -1, axis=1)
             found = inference.infer(root, frame, is_free, whole, 1e-14 * max(width, 10))
             found = inference.Inference(whole, found.errors, found.rank)
             linear = glm.inferred(found, "identity", minimum, job.profile.totals.rows)
         return Fitted(linear, minimum, details={"solver": "qr", "iterations": 1})
+
+
+def _factor_folds(job: Job, estimators: list[LinearRegression], folds: TrainingCells) -> Grid:
+    """One round factors each cell. Every fold and penalty is then solved on the driver."""
+    origins = {one.fit_intercept: one._origin(job) for one in estimators}
+    rounds = [Round(functools.partial(cell_factors, *origin), add) for origin in origins.values()]
+    factored = job.session.run(together(rounds), job.shards, "factoring the folds") or []
+    merged = {
+        flag: [functools.reduce(add, map(by_cell.get, cells or by_cell)).matrix for cells in folds]
+        for flag, by_cell in zip(origins, factored, strict=True)
+    }
+    return [[one._from_factor(job, R) for R in merged[one.fit_intercept]] for one in estimators]
 
 
 @estimator
@@ -109,11 +122,8 @@ class Lasso(Regressor, glm.Glm):
 
     def _problems(self, job: Job, totals: Totals) -> list[glm.Problem]:
         ratio = getattr(self, "l1_ratio", 1.0)
-        return [
-            glm.Problem(
-                Squared(), self.alpha * totals.weight, ratio, 1 / totals.weight, totals.mean
-            )
-        ]
+        penalty = self.alpha * totals.weight
+        return [glm.Problem(Squared(), penalty, ratio, 1 / totals.weight, totals.mean)]
 
 
 @estimator

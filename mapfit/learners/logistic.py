@@ -51,10 +51,8 @@ class LogisticRegression(Probabilistic, _LinearClassifier):
         logs = np.where(totals.classes * factors > 0, 0.0, ABSENT)
         loss = Logistic() if len(logs) == 2 else Softmax(len(logs))
         intercept = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
-        unit, weights = (
-            1.0 if math.isinf(self.C) else self.C,
-            None if self.class_weight is None else factors,
-        )
+        unit = 1.0 if math.isinf(self.C) else self.C
+        weights = None if self.class_weight is None else factors
         return [glm.Problem(loss, 1 / self.C, self.l1_ratio, unit, intercept, weights)]
 
 
@@ -87,13 +85,10 @@ class LinearSVC(_LinearClassifier):
 
     def _problems(self, job: Job, totals: Totals) -> list[glm.Problem]:
         factors = self._class_factors(job, totals)
-        ratio, count = (
-            float(self.penalty == "l1") if self.l1_ratio is None else self.l1_ratio,
-            len(factors),
-        )
-        weights = (
-            {1: factors} if count == 2 else dict(enumerate(np.where(np.eye(count), factors, 1.0)))
-        )
+        ratio = float(self.penalty == "l1") if self.l1_ratio is None else self.l1_ratio
+        weights = {1: factors}
+        if len(factors) > 2:
+            weights = dict(enumerate(np.where(np.eye(len(factors)), factors, 1.0)))
         feature = self.intercept_scaling if self.fit_intercept else None
         return [
             glm.Problem(SquaredHinge(label), 1 / self.C, ratio, self.C, 0.0, weight, feature)

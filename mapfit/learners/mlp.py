@@ -59,12 +59,8 @@ class Training:
     def ask(self) -> Round[Any] | None:
         if self.descent.status != "running":
             return None
-        return Round(
-            functools.partial(
-                sums.backpropagate, self.layout, self.raw(self.descent.trial), self.loss
-            ),
-            add,
-        )
+        weights = self.raw(self.descent.trial)
+        return Round(functools.partial(sums.backpropagate, self.layout, weights, self.loss), add)
 
     def tell(self, result: tuple[float, np.ndarray]) -> None:
         descent, penalised = self.descent, self.raw(self.descent.trial)
@@ -72,9 +68,8 @@ class Training:
             layer[-1] = 0
         value = (result[0] + self.alpha * penalised @ penalised / 2) / self.total
         layers = self.layout.layers(gradient := (result[1] + self.alpha * penalised) / self.total)
-        layers[0][:-1] = (layers[0][:-1] - np.outer(self.centre[:-1], layers[0][-1])) / self.scale[
-            :-1, None
-        ]
+        layers[0][:-1] -= np.outer(self.centre[:-1], layers[0][-1])
+        layers[0][:-1] /= self.scale[:-1, None]
         layers[-1] *= self.scale[-1]
         descent.tell(float(value), gradient, None)
         recent = descent.history[-PATIENCE - 1 :]
@@ -115,12 +110,8 @@ class _Perceptron(Estimator):
         spread = np.where(is_filled, np.sqrt(features.variance), (features.high - features.low) / 2)
         scale = np.append(spread, np.sqrt(target.variance[0]) if target else 1.0)
         scale = np.where(scale > 0, scale, np.maximum(np.abs(np.append(features.mean, 0)), 1.0))
-        descent = Descent(
-            self.solver,
-            1e-9,
-            self.max_iter,
-            layout.initial(np.random.default_rng(seed(self.random_state))),
-        )
+        start = layout.initial(np.random.default_rng(seed(self.random_state)))
+        descent = Descent(self.solver, 1e-9, self.max_iter, start)
         descent.preconditioner = Diagonal(np.array([scale[-1] ** 2]))
         centre = np.append(features.mean, totals.mean)
         (fit,) = job.drive(

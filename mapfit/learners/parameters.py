@@ -66,12 +66,10 @@ def list_of(rule: Rule) -> Rule:
     )
 
 
-COUNT, POSITIVE, FLAG, NONE = (
-    number(1, whole=True),
-    number(above=0),
-    one_of(True, False),
-    one_of(None),
-)
+COUNT = number(1, whole=True)
+POSITIVE = number(above=0)
+FLAG = one_of(True, False)
+NONE = one_of(None)
 RULES = {
     "C": POSITIVE,
     "alpha": number(0),

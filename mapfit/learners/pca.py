@@ -67,28 +67,19 @@ class PCA(Transformer):
         values, axes = np.maximum(values[:count], 0), np.ascontiguousarray(vectors[:, :count].T)
         axes *= np.sign(axes[np.arange(count), np.abs(axes).argmax(axis=1)])[:, None]
         step = Projection(features.mean, axes, values / freedom, total / freedom, bool(self.whiten))
-        return Fitted(
-            Transformation(step),
-            max(total - values.sum(), 0.0),
-            trouble,
-            {"iterations": iterations},
-        )
+        residual = max(total - values.sum(), 0.0)
+        return Fitted(Transformation(step), residual, trouble, {"iterations": iterations})
 
     def _iterate(self, job: Job, count: int) -> Krylov:
-        def plan(blocks: list[np.ndarray]) -> Round[list[Any]]:
-            return together(
-                [
-                    Round(
-                        functools.partial(sums.scatter_times, job.profile.features.mean, block), add
-                    )
-                    for block in blocks
-                ]
+        def product(block: np.ndarray) -> Round[Any]:
+            return Round(
+                functools.partial(sums.scatter_times, job.profile.features.mean, block), add
             )
 
         start = Krylov.start(
             job.encoding.width, count, self.tol, self.max_iter, seed(self.random_state)
         )
-        return job.drive([start], plan)[0]
+        return job.drive([start], lambda blocks: together([*map(product, blocks)]))[0]
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         step = self._predictor.step

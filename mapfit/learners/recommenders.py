@@ -5,8 +5,8 @@ and the chunks' predictions are averaged (Yancey and Matloff, 2018).
 """
 
 import functools
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -21,9 +21,9 @@ from mapfit.core.rounds import Round, together
 from mapfit.data.arrow_types import as_table
 from mapfit.data.dataset import Dataset
 from mapfit.data.rows import spelling
-from mapfit.engines import session
+from mapfit.engines import EngineLike, Session, session
 from mapfit.learners import inputs, recommending
-from mapfit.learners.base import Fitted, Regressor
+from mapfit.learners.base import DataNeeds, Fitted, Regressor
 from mapfit.learners.job import Job, job
 from mapfit.learners.parameters import COUNT, FLAG, POSITIVE, Rule, estimator, seed
 from mapfit.mappers import ratings
@@ -44,6 +44,43 @@ def _ids(column: np.ndarray) -> pa.Array:
     return pa.array([None if one is None or one != one else spelling(one) for one in column])
 
 
+@dataclass(frozen=True)
+class RatingNeeds(DataNeeds):
+    ids: tuple[str, str]
+    """The columns of the user and the item."""
+    covariates: tuple[str, ...] | None
+    """None if the estimator takes none."""
+
+    def table(self, X: Any) -> Any:
+        """An array becomes a table of the two columns."""
+        if isinstance(X, Dataset) or inputs.is_spark_frame(X) or as_table(X) is not None:
+            return X
+        if hasattr(X, "iloc") and X.shape[1:] == (2,):
+            return X.set_axis(list(self.ids), axis=1)
+        X = X if isinstance(X, np.ndarray) else np.array(X, object)  # Floats would merge long ids.
+        if X.ndim != 2 or X.shape[1] != 2:
+            raise InputError("X must be a table, or an array of two columns: the user and the item")
+        return pa.table([_ids(column) for column in X.T], names=list(self.ids))
+
+    def dataset(self, live: Session, X: Any, y: Any = None, weight: Any = None) -> Dataset:
+        return super().dataset(live, self.table(X), y, weight)
+
+    @contextmanager
+    def job(self, engine: EngineLike, X: Any, y: Any = None, weight: Any = None) -> Iterator[Job]:
+        with session(engine) as live:
+            data = self.dataset(live, X, y, weight)
+            if self.covariates is None and set(data.features) - set(self.ids):
+                raise InputError("this recommender takes no covariates: use MixedEffects")
+            if data.through or data.text:
+                raise InputError("a recommender takes no steps and no text")
+            label = data.label or (None if data.memory and y is not None else "rating")
+            others = () if self.covariates is None else (*self.covariates, *data.features)
+            features = (*self.ids, *others)
+            data = replace(data, label=label, features=features, ids=self.ids, scale="standard")
+            with job(data, task=self.task, engine=live, n_shards=self.n_shards) as prepared:
+                yield prepared
+
+
 @estimator
 class Recommender(Regressor):
     """`user` and `item` name columns, of any type. An array holds just those two. In files, the
@@ -59,51 +96,23 @@ class Recommender(Regressor):
     def recommend(self, X: Any, n: int = 10) -> pa.Table:
         """For each user in some ratings, the best `n` items that they have not rated there."""
         with session(self._engine_for(X)) as live:
-            data = inputs.as_dataset(live, self._table(X))
+            data = inputs.as_dataset(live, self.data_needs().table(X))
             return pa.concat_tables(recommending.top_items(live, self._model, data, n))
 
     def _scores(self, X: Any) -> np.ndarray:
-        return super()._scores(self._table(X))
+        return super()._scores(self.data_needs().table(X))
 
-    def _table(self, X: Any) -> Any:
-        if isinstance(X, Dataset) or inputs.is_spark_frame(X) or as_table(X) is not None:
-            return X
-        if hasattr(X, "iloc") and X.shape[1:] == (2,):
-            return X.set_axis([self.user, self.item], axis=1)
-        X = X if isinstance(X, np.ndarray) else np.array(X, object)  # Floats would merge long ids.
-        if X.ndim != 2 or X.shape[1] != 2:
-            raise InputError("X must be a table, or an array of two columns: the user and the item")
-        return pa.table([_ids(column) for column in X.T], names=[self.user, self.item])
+    def data_needs(self) -> RatingNeeds:
+        ids = (str(self.user), str(self.item))
+        return RatingNeeds("regress", self.n_shards, "standard", True, ids, self._covariates())
 
-    def _job(self, X: Any, y: Any, sample_weight: Any) -> AbstractContextManager[Job]:
-        return contextmanager(self._prepared)(self._table(X), y, sample_weight)
+    def _covariates(self) -> tuple[str, ...] | None:
+        return None
 
-    def _prepared(self, X: Any, y: Any, sample_weight: Any) -> Any:
-        with session(self._engine_for(X)) as live:
-            data, ids = (
-                inputs.as_dataset(live, X, y, sample_weight, "regress"),
-                (str(self.user), str(self.item)),
-            )
-            data = replace(
-                data,
-                label=data.label or (None if data.memory and y is not None else "rating"),
-                features=(*ids, *self._covariates(data)),
-                ids=ids,
-                scale="standard",
-            )
-            if data.through or data.text:
-                raise InputError("a recommender takes no steps and no text")
-            with job(data, task="regress", engine=live, n_shards=self.n_shards) as prepared:
-                if self.n_chunks > max(1, prepared.profile.rows // 50):
-                    raise InputError(
-                        f"{prepared.profile.rows} ratings are too few for {self.n_chunks} chunks"
-                    )
-                yield prepared
-
-    def _covariates(self, data: Dataset) -> Sequence[str]:
-        if set(data.features) - {self.user, self.item}:
-            raise InputError(f"{type(self).__name__} takes no covariates: use MixedEffects")
-        return ()
+    def _checked_ids(self, job: Job) -> Ids:
+        if self.n_chunks > max(1, job.profile.rows // 50):
+            raise InputError(f"{job.profile.rows} ratings are too few for {self.n_chunks} chunks")
+        return Ids.of(job.encoding)
 
     def _combined(self, predictors: Sequence[Predictor], weights: Sequence[float]) -> Predictor:
         members = list(map(Member, predictors, weights))
@@ -128,14 +137,11 @@ class MixedEffects(Recommender):
     _: KW_ONLY
     covariates: Sequence[str] = ()
 
-    def _covariates(self, data: Dataset) -> Sequence[str]:
-        return [
-            *([self.covariates] if isinstance(self.covariates, str) else self.covariates),
-            *data.features,
-        ]
+    def _covariates(self) -> tuple[str, ...]:
+        return (self.covariates,) if isinstance(self.covariates, str) else tuple(self.covariates)
 
     def _fit(self, job: Job) -> Fitted:
-        ids, mean = Ids.of(job.encoding), job.profile.totals.mean
+        ids, mean = self._checked_ids(job), job.profile.totals.mean
         if (dense := job.encoding.width - max(ids.users, ids.items)) > MOST_LEVELS:
             raise InputError(
                 f"the fewer of users and items, with the covariates, may number {MOST_LEVELS:,},"
@@ -156,12 +162,8 @@ class MixedEffects(Recommender):
         variances = dict(zip(("user", "item", "noise"), (*effects[::order], noise), strict=True))
         linear = averaged(members)
         assert isinstance(linear, Linear)
-        return Fitted(
-            replace(linear, errors=None),
-            sum(fit.deviance for fit in fits),
-            None,
-            {"variances": variances},
-        )
+        deviance = sum(fit.deviance for fit in fits)
+        return Fitted(replace(linear, errors=None), deviance, None, {"variances": variances})
 
     @property
     def variances_(self) -> dict[str, float]:
@@ -170,10 +172,8 @@ class MixedEffects(Recommender):
     @property
     def coef_(self) -> np.ndarray:
         """In the order of `encoded_names_`, per unit of each raw number."""
-        coef, scale = (
-            self._predictor.coef[:, 0].copy(),
-            np.asarray(self._model.encoding.scaling.scale),
-        )
+        coef = self._predictor.coef[:, 0].copy()
+        scale = np.asarray(self._model.encoding.scaling.scale)
         coef[: len(scale)] /= scale
         return coef
 
@@ -249,25 +249,21 @@ class ALS(Recommender):
     nonnegative: bool = False
 
     def _fit(self, job: Job) -> Fitted:
-        ids, first, folder = Ids.of(job.encoding), seed(self.random_state), job.folder()
+        ids = self._checked_ids(job)
+        first = seed(self.random_state)
+        folder = job.session.folder()
         # Every task writes to every bucket, so both are as few as the slots and the memory allow.
         needed = max(job.session.workers.slots, -(-job.profile.rows // BUCKET_ROWS))
         buckets = min(needed, len(job.shards))
         scatter = functools.partial(ratings.scatter, ids, self.n_chunks, first, buckets, folder)
         groups = [job.shards[start::buckets] for start in range(buckets)]
-        shards = (
-            job.session.run(Round(scatter, concatenate), groups, "sorting by user and by item")
-            or []
-        )
+        sorting = Round(scatter, concatenate)
+        shards = job.session.run(sorting, groups, "sorting by user and by item") or []
         rank = self.rank + (not self.nonnegative)
         start = np.random.default_rng(first).standard_normal((ids.items, rank)) / np.sqrt(rank)
         start = np.abs(start) if self.nonnegative else start * (np.arange(rank) < self.rank)
-        settings = (
-            job.profile.totals.mean,
-            float(self.alpha),
-            bool(self.nonnegative),
-            2 * self.max_iter,
-        )
+        mean = job.profile.totals.mean
+        settings = (mean, float(self.alpha), bool(self.nonnegative), 2 * self.max_iter)
         fits = [
             Alternation(chunk, [np.zeros((ids.users, rank)), start], *settings)
             for chunk in range(self.n_chunks)
@@ -281,9 +277,8 @@ class ALS(Recommender):
         predictor = self._combined(
             [fit.predictor(ids) for fit in fits], [fit.totals[0].sum() for fit in fits]
         )
-        return Fitted(
-            predictor, history[-1], None, {"iterations": self.max_iter, "history": history}
-        )
+        details = {"iterations": self.max_iter, "history": history}
+        return Fitted(predictor, history[-1], None, details)
 
     def _factors(self, side: int) -> np.ndarray:
         if not isinstance(found := self._predictor, Factors):
@@ -312,7 +307,7 @@ class NearestUsers(Recommender):
     def _fit(self, job: Job) -> Fitted:
         if job.is_weighted:
             raise InputError("NearestUsers takes no row weights")
-        ids, tables = Ids.of(job.encoding), []
+        ids, tables = self._checked_ids(job), []
         mapper = functools.partial(ratings.triples, ids, self.n_chunks, seed(self.random_state))
         blocks = job.run(mapper, concatenate, "gathering the ratings")
         for parts in zip(*blocks, strict=True):

@@ -40,11 +40,8 @@ class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # t
         return replace(X, through=X.through.before(own) if X.through else own)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        names = (
-            self.encoded_names_
-            if input_features is None or self._model.encoding.schema.is_named
-            else list(input_features)
-        )
+        has_own_names = input_features is None or self._model.encoding.schema.is_named
+        names = self.encoded_names_ if has_own_names else list(input_features)
         return np.array(self._predictor.step.names(names), object)
 
 

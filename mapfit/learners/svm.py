@@ -4,8 +4,8 @@
 
 where Q_ij = y_i y_j K(x_i, x_j). For regression:
 
-    minimise  beta' K beta / 2 - y' beta + epsilon |beta|_1   with  sum(beta) = 0,  |beta_i| <= C *
-    weight_i
+    minimise  beta' K beta / 2 - y' beta + epsilon |beta|_1
+    with      sum(beta) = 0,  |beta_i| <= C * weight_i
 
 See `mapfit.learners.cascade` for their rounds.
 """
@@ -19,8 +19,9 @@ from sklearn.utils.metaestimators import available_if
 
 from mapfit.core.block import Matrix
 from mapfit.core.errors import FitWarning, InputError, require
-from mapfit.learners import calibration, products
+from mapfit.learners import calibration, products, svm_path
 from mapfit.learners.base import Estimator, Fitted, Probabilistic, Regressor, WeightedClassifier
+from mapfit.learners.batched_fit import BatchedFit
 from mapfit.learners.cascade import Cascade
 from mapfit.learners.job import Job
 from mapfit.learners.parameters import (
@@ -38,15 +39,15 @@ from mapfit.learners.profile import Totals
 from mapfit.models.predictors import SupportVectors
 from mapfit.solvers.svm.kernels import KERNELS, Kernel, Space
 from mapfit.solvers.svm.pairs import PairTrainer
+from mapfit.solvers.svm.svr import SVRTrainer
 from mapfit.solvers.svm.trainer import Trainer
-from mapfit.solvers.svm.tube import TubeTrainer
 
 GATHER_BYTES = 1 << 30
 """By default, rows that take less than this are solved in one piece, which is faster."""
 
 
 @estimator
-class Machine(Estimator):
+class BaseSVM(Estimator):
     """`tol` bounds the KKT gap, as LIBSVM's -e does, and is checked in float64.
 
     `scheme="harp"` runs Harp's loop. `max_rounds` bounds the merged solves, or Harp's rounds.
@@ -83,46 +84,56 @@ class Machine(Estimator):
 
     def _settings(self, job: Job) -> dict[str, Any]:
         kernel = Kernel(self.kernel, self._gamma(job), float(self.coef0), int(self.degree))
-        return {
-            "kernel": kernel,
-            "tol": float(self.tol),
-            "max_steps": None if self.max_iter == -1 else int(self.max_iter),
-        }
+        max_steps = None if self.max_iter == -1 else int(self.max_iter)
+        return {"kernel": kernel, "tol": float(self.tol), "max_steps": max_steps}
 
     def _sigmoids(self, job: Job, cascade: Cascade) -> np.ndarray | None:
         return None
 
+    def batched_fit(self, job: Job, across_folds: bool = False) -> BatchedFit | None:
+        """Machines that are solved in one piece share a round, and start from each other."""
+        if across_folds and (self.gamma == "scale" or job.encoding.categories):
+            return None  # Gamma, or the number of columns, would depend on the test rows.
+        is_plain = self._solver == "block" and not getattr(self, "probability", False)
+        return svm_path.fit_paths if is_plain and self._can_gather(job) else None
+
+    @property
+    def _solver(self) -> str:
+        return getattr(self, "solver", "block")
+
+    def _can_gather(self, job: Job) -> bool:
+        return self.scheme == "cascade" and job.profile.size <= GATHER_BYTES
+
     def _fit(self, job: Job) -> Fitted:
-        is_small = (
-            self.n_shards is None and self.scheme == "cascade" and job.profile.size <= GATHER_BYTES
-        )
-        stage = (
-            "gather"
-            if is_small or len(job.shards) == 1
-            else "train"
-            if job.profile.is_mixed
-            else "lend"
-        )
+        stage = "train" if job.profile.is_mixed else "lend"
+        if len(job.shards) == 1 or (self.n_shards is None and self._can_gather(job)):
+            stage = "gather"
         trainer = self._trainer(job, job.profile.totals)
         with products.shared_with(job.session, self.kernel_budget):
             (cascade,) = job.drive([Cascade(trainer, self.scheme, self.max_rounds, stage)])
-            machines = cascade.machines
-            assert machines is not None
-            if not (np.isfinite(machines.objective).all() and np.isfinite(machines.bias).all()):
-                raise InputError(
-                    "the kernel's values overflow: scale the features, or lower gamma or degree"
-                )
-            sigmoids = self._sigmoids(job, cascade)
+            fitted = self._assemble(job, cascade)
+        _warn_if_memorised(fitted.predictor, job.profile.rows)
+        return fitted
+
+    def _assemble(self, job: Job, cascade: Cascade) -> Fitted:
+        """The model of a cascade that has ended."""
+        machines = cascade.machines
+        assert machines is not None
+        if not (np.isfinite(machines.objective).all() and np.isfinite(machines.bias).all()):
+            raise InputError(
+                "the kernel's values overflow: scale the features, or lower gamma or degree"
+            )
+        kernel = cascade.trainer.kernel
+        sigmoids = self._sigmoids(job, cascade)
         support, beta = cascade.support
         labels = None if job.encoding.classes is None else support.y
         vectors = support.X.astype(np.float64)
         predictor = SupportVectors(
-            trainer.kernel, vectors, labels, beta, machines.bias, support.position, sigmoids
+            kernel, vectors, labels, beta, machines.bias, support.position, sigmoids
         )
-        _warn_if_memorised(predictor, job.profile.rows)
         details = {
-            "solver": getattr(self, "solver", "block"),
-            "gamma": trainer.kernel.gamma,
+            "solver": self._solver,
+            "gamma": kernel.gamma,
             "support_vectors": len(support),
             "gap": machines.gap,
             "merged_solves": cascade.solves,
@@ -142,9 +153,7 @@ class Machine(Estimator):
         assert cascade.machines is not None
         gap = cascade.machines.gap
         # LIBSVM stops by a gap that it computes from float32 kernel values.
-        if gap <= self.tol * (
-            2 if getattr(self, "solver", "") == "libsvm" or self.scheme == "harp" else 1
-        ):
+        if gap <= self.tol * (2 if self._solver == "libsvm" or self.scheme == "harp" else 1):
             return None
         if self.scheme == "harp":
             remedy = "Raise max_rounds, or use scheme='cascade'"
@@ -169,11 +178,9 @@ class Machine(Estimator):
 
     @property
     def n_support_(self) -> np.ndarray:
-        return (
-            np.array([len(self._svm.beta)])
-            if self._svm.labels is None
-            else np.bincount(self._svm.labels, minlength=self._svm.n_classes)
-        )
+        if self._svm.labels is None:
+            return np.array([len(self._svm.beta)])
+        return np.bincount(self._svm.labels, minlength=self._svm.n_classes)
 
     @property
     def dual_coef_(self) -> np.ndarray:
@@ -210,8 +217,8 @@ class Machine(Estimator):
 
 
 @estimator
-class CascadeSVC(Probabilistic, WeightedClassifier, Machine):
-    """One class against one; `objective_` is the sum over all pairs. See `Machine` for the rest.
+class CascadeSVC(Probabilistic, WeightedClassifier, BaseSVM):
+    """One class against one; `objective_` is the sum over all pairs. See `BaseSVM` for the rest.
 
     `solver="libsvm"` puts LIBSVM itself in place of the block solver. `probability=True` calibrates
     the decision values by five-fold cross-validation, with folds drawn from `random_state`.
@@ -240,22 +247,20 @@ class CascadeSVC(Probabilistic, WeightedClassifier, Machine):
             raise InputError(
                 "solver='libsvm' takes no row weights: use class_weight, or solver='block'"
             )
-        return PairTrainer(
-            C=self.C * self._class_factors(job, totals), solver=self.solver, **self._settings(job)
-        )
+        C = self.C * self._class_factors(job, totals)
+        return PairTrainer(C=C, solver=self.solver, **self._settings(job))
 
     def _sigmoids(self, job: Job, cascade: Cascade) -> np.ndarray | None:
-        return (
-            calibration.sigmoids(job, cascade, seed(self.random_state))
-            if self.probability
-            else None
-        )
+        if not self.probability:
+            return None
+        return calibration.sigmoids(job, cascade, seed(self.random_state))
 
     predict_proba = available_if(lambda self: self.probability)(Probabilistic.predict_proba)
     predict_log_proba = available_if(lambda self: self.probability)(Probabilistic.predict_log_proba)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        scores, svm = self._scores(X), self._svm
+        scores = self._scores(X)
+        svm = self._svm
         if svm.n_classes == 2:
             return scores[:, 0]
         if self.decision_function_shape == "ovo":
@@ -266,20 +271,19 @@ class CascadeSVC(Probabilistic, WeightedClassifier, Machine):
 
 
 @estimator
-class CascadeSVR(Regressor, Machine):
-    """Errors of up to `epsilon` cost nothing. See `Machine` for the rest."""
+class CascadeSVR(Regressor, BaseSVM):
+    """Errors of up to `epsilon` cost nothing. See `BaseSVM` for the rest."""
 
     _rules: ClassVar[dict[str, Rule]] = {"epsilon": number(0)}
     _: KW_ONLY
     epsilon: float = 0.1
 
     def _trainer(self, job: Job, totals: Totals) -> Trainer:
-        return TubeTrainer(
-            C=np.array([float(self.C)]), epsilon=float(self.epsilon), **self._settings(job)
-        )
+        C = np.array([float(self.C)])
+        return SVRTrainer(C=C, epsilon=float(self.epsilon), **self._settings(job))
 
 
-def _warn_if_memorised(svm: SupportVectors, rows: int) -> None:
+def _warn_if_memorised(svm: Any, rows: int) -> None:
     """Name the cause when an RBF kernel is so narrow that no row resembles any other."""
     count = len(svm.beta)
     if svm.kernel.name != "rbf" or rows < 50 or count < 0.95 * rows:
@@ -289,10 +293,9 @@ def _warn_if_memorised(svm: SupportVectors, rows: int) -> None:
     if np.median(likeness) < 0.01:
         warnings.warn(
             f"{count:,} of {rows:,} rows are support vectors, because gamma={svm.kernel.gamma:g}"
-            " is so large for"
-            " these features that no row resembles another. The model will do little better than a"
-            " constant guess: scale the features (--scale maxabs or standard), or use"
-            " gamma='scale'",
+            " is so large for these features that no row resembles another. The model will do"
+            " little better than a constant guess: scale the features (--scale maxabs or"
+            " standard), or use gamma='scale'",
             FitWarning,
             stacklevel=4,
         )

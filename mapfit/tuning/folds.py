@@ -3,7 +3,7 @@
 import functools
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,43 +56,34 @@ class Folds:
             raise InputError("folds are by group, by time or given, not by several")
 
     def draw(self, job: Job, data: Dataset) -> tuple[Cells, list[Split]]:
-        session, count, shards = job.session, self.count, job.shards
+        """Write each row's cell. A cell is a fold, or with `time` a period."""
+        count = self.count
+        shards = job.shards
         draw: Callable[[Shard], Drawn] = functools.partial(_at_random, count, self.seed)
         if column := self.group or self.time or self.given:
             shards = _with_column(job, data, column, is_time=bool(self.time))
         if self.time:
-            draw = functools.partial(_by_time, _periods(session, shards, count, self.time))
+            draw = functools.partial(_by_time, _periods(job.session, shards, count, self.time))
         elif column:
-            sizes = session.run(Round(_sizes, add), shards, "counting groups") or Counter()
+            sizes = job.session.run(Round(_sizes, add), shards, "counting groups") or Counter()
             count = len(sizes) if self.given else count
             if not 2 <= count <= min(len(sizes), 1000):
                 raise InputError(
                     f"{quote(column)} has {len(sizes):,} different values, which cannot make"
                     f" {max(count, 2):,} folds"
                 )
-            draw = functools.partial(
-                _by_value,
-                {name: fold for fold, name in enumerate(sorted(sizes))}
-                if self.given
-                else _balanced(sizes, count),
-            )
+            in_order = {name: fold for fold, name in enumerate(sorted(sizes))}
+            draw = functools.partial(_by_value, in_order if self.given else _balanced(sizes, count))
         elif job.profile.rows < count:
             raise InputError(f"{job.profile.rows} rows are too few for {count} folds")
         elif self.stratified or job.encoding.classes is None:
             draw = functools.partial(_dealt, job.dealing(count, self.seed))
-        written = session.run(
-            Round(functools.partial(_write, draw, session.folder()), concatenate),
-            shards,
-            "drawing folds",
-        )
-        starts, uris = zip(*written or (), strict=True)
+        writing = Round(functools.partial(_write, draw, job.session.folder()), concatenate)
+        starts, uris = zip(*job.session.run(writing, shards, "drawing folds") or (), strict=True)
+        splits = [Split((*range(k), *range(k + 1, count)), (k,)) for k in range(count)]
         if self.time:
-            return Cells(starts, uris, repr(self)), [
-                Split(tuple(range(k)), (k,)) for k in range(1, count + 1)
-            ]
-        return Cells(starts, uris, repr(self)), [
-            Split((*range(k), *range(k + 1, count)), (k,)) for k in range(count)
-        ]
+            splits = [Split(tuple(range(k)), (k,)) for k in range(1, count + 1)]
+        return Cells(starts, uris, repr(self)), splits
 
 
 def of_indices(
@@ -100,14 +91,16 @@ def of_indices(
 ) -> tuple[Cells, list[Split]] | None:
     """The cells of scikit-learn's splits. None if some split repeats a row, or there are too
     many."""
-    numbers, roles = np.zeros(rows, np.int64), np.zeros((1, 0), int)
+    numbers = np.zeros(rows, np.int64)
+    roles = np.zeros((1, 0), int)  # For each cell and split: 1 if it trains, plus 2 if it tests.
     for train, test in pairs:
         counts = [np.bincount(np.arange(rows)[side], minlength=rows) for side in (train, test)]
         if max(map(np.max, counts)) > 1 or len(roles) > 64:
             return None
         numbers = 4 * numbers + counts[0] + 2 * counts[1]
         is_used = np.bincount(numbers) > 0
-        used, numbers = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[numbers]
+        used = np.flatnonzero(is_used)
+        numbers = (np.cumsum(is_used) - 1)[numbers]
         roles = np.column_stack([roles[used // 4], used % 4])
     start, uri = cells.write(f"{session.folder()}/cells", np.arange(rows), numbers)
     splits = [
@@ -125,15 +118,11 @@ def _with_column(job: Job, data: Dataset, column: str, is_time: bool) -> list[Sh
 
 
 def _periods(session: Session, shards: list[Shard], count: int, column: str) -> np.ndarray:
-    sample = session.run(
-        Round(functools.partial(survey.sample_order, as_number=True), add),
-        shards,
-        "finding the periods",
-    )
+    sampling = Round(functools.partial(survey.sample_order, as_number=True), add)
+    sample = session.run(sampling, shards, "finding the periods")
     values = sample.values if sample else np.zeros(1)
-    cuts = np.unique(
-        np.quantile(values, np.arange(1, count + 1) / (count + 1), method="inverted_cdf")
-    )
+    levels = np.arange(1, count + 1) / (count + 1)
+    cuts = np.unique(np.quantile(values, levels, method="inverted_cdf"))
     if len(cuts) < count or cuts[-1] == values.max():
         raise InputError(f"{quote(column)} has too few different values for {count} folds in time")
     return cuts
@@ -142,16 +131,16 @@ def _periods(session: Session, shards: list[Shard], count: int, column: str) -> 
 def _sizes(shard: Shard) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for rows in shard.rows():
-        for name, count in zip(
-            rows.categories[0].names(), rows.categories[0].totals().tolist(), strict=True
-        ):
+        column = rows.categories[0]
+        for name, count in zip(column.names(), column.totals().tolist(), strict=True):
             sizes[name] += count
     return +sizes
 
 
 def _balanced(sizes: Counter[str], count: int) -> dict[str, int]:
     """Each group goes to the lightest fold, the largest group first."""
-    loads, folds = [(0, fold) for fold in range(count)], {}
+    loads = [(0, fold) for fold in range(count)]
+    folds = {}
     for name in sorted(sizes, key=lambda name: (-sizes[name], name)):
         load, folds[name] = loads[0]
         heapq.heapreplace(loads, (load + sizes[name], folds[name]))
@@ -159,10 +148,8 @@ def _balanced(sizes: Counter[str], count: int) -> dict[str, int]:
 
 
 def _at_random(count: int, seed: int, shard: Shard) -> Drawn:
-    return (
-        (block.position, (lots(block.position, CROSS_VALIDATION + seed) * count).astype(int))
-        for block in shard
-    )
+    for block in shard:
+        yield block.position, (lots(block.position, CROSS_VALIDATION + seed) * count).astype(int)
 
 
 def _dealt(dealing: chunks.Dealing, shard: Shard) -> Drawn:
@@ -170,31 +157,20 @@ def _dealt(dealing: chunks.Dealing, shard: Shard) -> Drawn:
 
 
 def _by_time(cuts: np.ndarray, shard: Shard) -> Drawn:
-    """A row with no time is of the first period, which is never tested."""
-    return (
-        (
-            np.asarray(rows.position),
-            np.searchsorted(cuts, np.nan_to_num(rows.numbers[:, 0], nan=-np.inf)),
-        )
-        for rows in shard.rows()
-    )
+    """A row with no time falls in the first period, which is never tested."""
+    for rows in shard.rows():
+        times = np.nan_to_num(rows.numbers[:, 0], nan=-np.inf)
+        yield np.asarray(rows.position), np.searchsorted(cuts, times)
 
 
 def _by_value(folds: dict[str, int], shard: Shard) -> Drawn:
     for rows in shard.rows():
         column = rows.categories[0]
-        yield (
-            np.asarray(rows.position),
-            np.array([folds.get(name, 0) for name in column.names()])[column.codes],
-        )
+        fold_of_code = np.array([folds.get(name, 0) for name in column.names()])
+        yield np.asarray(rows.position), fold_of_code[column.codes]
 
 
-def _write(
-    draw: Callable[[Shard], Iterable[Any]], folder: str, shard: Shard
-) -> list[tuple[int, str]]:
-    parts = list(draw(shard))
-    return (
-        [cells.write(f"{folder}/{shard.index}", *map(np.concatenate, zip(*parts, strict=True)))]
-        if parts
-        else []
-    )
+def _write(draw: Callable[[Shard], Drawn], folder: str, shard: Shard) -> list[tuple[int, str]]:
+    if not (parts := list(draw(shard))):
+        return []
+    return [cells.write(f"{folder}/{shard.index}", *map(np.concatenate, zip(*parts, strict=True)))]

@@ -1,6 +1,7 @@
 """A search's outcomes as scikit-learn's `cv_results_`."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,28 @@ from scipy import stats
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
 from mapfit.core.errors import InputError
-from mapfit.tuning.tree import Outcome
+from mapfit.core.plain import plain
 
 Results = dict[str, Any]
+
+
+@plain("outcome")
+@dataclass(frozen=True)
+class Outcome:
+    """The result of one candidate on one split."""
+
+    candidate: int
+    split: int
+    scores: list[float]
+    fit_seconds: float = 0.0
+    score_seconds: float = 0.0
+    error: str | None = None
+    converged: bool = True
+
+    @classmethod
+    def failed(cls, candidate: int, split: int, error: Exception) -> "Outcome":
+        message = " ".join(str(error).split())
+        return cls(candidate, split, [], error=f"{type(error).__name__}: {message}")
 
 
 def tabulate(
@@ -19,7 +39,7 @@ def tabulate(
     names = ["fit_time", "score_time", *(f"test_{name}" for name in scorers)]
     table = np.full((len(names), len(grid), splits), np.nan)
     errors: list[str | None] = [None] * len(grid)
-    for one in outcomes:
+    for one in sorted(outcomes, key=lambda one: one.split):
         values = [one.fit_seconds, one.score_seconds, *one.scores]
         table[: len(values), one.candidate, one.split] = values
         errors[one.candidate] = errors[one.candidate] or one.error
@@ -41,7 +61,8 @@ def tabulate(
 
 def report_failures(results: Results, scorer: str, outcomes: list[Outcome]) -> None:
     """A score of NaN is a failure too. Some failures are a warning, and all an error."""
-    errors, is_undefined = results["error"], np.isnan(results[f"mean_test_{scorer}"])
+    errors = results["error"]
+    is_undefined = np.isnan(results[f"mean_test_{scorer}"])
     for number in np.flatnonzero(is_undefined).tolist():
         errors[number] = errors[number] or "its score is not defined on some fold"
     if is_undefined.all():

@@ -1,16 +1,15 @@
 """Grid and random search, with scikit-learn's interface. See docs/tuning.md."""
 
+import functools
 import logging
-import re
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
-import joblib
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid, ParameterSampler, check_cv
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
@@ -20,34 +19,33 @@ from mapfit.data.columns import Task
 from mapfit.data.dataset import Dataset
 from mapfit.engines import EngineLike, Session, session
 from mapfit.learners import checkpoint, inputs
-from mapfit.learners.alchemy import AlchemyClassifier, AlchemyRegressor
+from mapfit.learners.alchemy import as_ensemble
 from mapfit.learners.base import Estimator
+from mapfit.learners.batched_fit import attempt
 from mapfit.learners.parameters import estimator, seed
+from mapfit.learners.steps import Transformer
 from mapfit.mappers.members import last_step
-from mapfit.tuning import folds, results, serial
+from mapfit.tuning import folds, in_memory, results
+from mapfit.tuning.candidates import Candidate, is_builtin, stages_of
+from mapfit.tuning.fingerprint import fingerprint
 from mapfit.tuning.folds import Folds
-from mapfit.tuning.scorers import SCORERS, as_sums
-from mapfit.tuning.sharded import Sharded
-from mapfit.tuning.together import attempt
-from mapfit.tuning.tree import (
-    DATA,
-    DATA_OPTIONS,
-    Candidate,
-    Outcome,
-    Unit,
-    configured,
-    data_options,
-    stages_of,
-)
+from mapfit.tuning.in_memory import Samples
+from mapfit.tuning.results import Outcome
+from mapfit.tuning.scorers import SCORERS, Metrics, array_scorer, metric_of
+from mapfit.tuning.sharded import ShardedSearch
 
 log = logging.getLogger("mapfit")
+
+DATA = "data__"
+DATA_OPTIONS = ("scale", "text_mode", "vocabulary")
+Runner = Callable[[list[Candidate], Any], Iterator[list[Outcome]]]
+"""Gives, part by part, the outcomes of the (candidate, split) pairs that are not done yet."""
 
 
 def _delegated(name: str) -> Any:
     def exists(search: "_Search") -> bool:
-        return bool(search.refit) and hasattr(
-            vars(search).get("best_estimator_", search.estimator), name
-        )
+        inner = vars(search).get("best_estimator_", search.estimator)
+        return bool(search.refit) and hasattr(inner, name)
 
     def method(self: "_Search", X: Any) -> Any:
         return getattr(self._best, name)(X)
@@ -58,11 +56,12 @@ def _delegated(name: str) -> Any:
 
 @estimator
 class _Search(MetaEstimatorMixin, BaseEstimator):
-    """For arrays, `cv` is whatever scikit-learn takes. For a data set it is a count or `Folds`.
+    """Cross-validate each candidate, and refit the best. A candidate that fails, or scores NaN,
+    ranks last, and `cv_results_["error"]` says why.
 
-    `parallelism` (or `n_jobs`) caps how many other estimators are fitted at once. A candidate that
-    fails, or scores NaN, ranks last, and `cv_results_["error"]` says why. `beta` is that of
-    `fbeta`.
+    `estimator`, `scoring`, `refit` and the grid or distributions are as in scikit-learn. So is `cv`
+    for arrays; for a data set it is a count or `Folds`. `parallelism` (or `n_jobs`) caps how many
+    other libraries' estimators are fitted at once, `engine` runs the fits, and `beta` is fbeta's.
     """
 
     estimator: Any
@@ -79,82 +78,74 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None, sample_weight: Any = None) -> Self:
-        grid, scorers = self._grid(), self._scorers()
+        grid = self._grid()
+        scorers = self._scorers()
         if self.parallelism is not None and self.parallelism < 1:
             raise InputError(f"parallelism must be at least 1, not {self.parallelism}")
         engine = self.engine or getattr(last_step(self.estimator)[1], "engine", None)
         with session(engine or ("spark" if inputs.is_spark_frame(X) else None)) as live:
-            first, rows = len(live.rounds), self._rows(live, serial.Side(X, y, sample_weight))
+            rounds_before = len(live.rounds)
+            rows = self._rows(live, Samples(X, y, sample_weight))
             candidates, outcomes = self._candidates(grid, rows.X)
-            units, splits = self._plan(live, candidates, list(scorers.values()), rows, groups)
-            scoring = re.sub(r" at 0x\w+", "", repr((scorers, self.beta)))
-            identity = joblib.hash(
-                ([(one.keys, one.options) for one in candidates], scoring, splits)
-            )
-            outcomes += _run(live, units, identity, rows)
-            self.n_rounds_ = len(live.rounds) - first
-            self._choose(grid, list(scorers), outcomes)
+            run, splits = self._plan(live, candidates, list(scorers.values()), rows, groups)
+            tried = [(one.number, one.keys, one.options) for one in candidates]
+            identity = fingerprint((tried, list(scorers.items()), self.beta, splits))
+            outcomes += self._run(live, run, candidates, identity, rows)
+            self.n_rounds_ = len(live.rounds) - rounds_before
+            chosen = self.refit if self.refit in list(scorers) else next(iter(scorers))
+            self._choose(grid, list(scorers), chosen, outcomes)
             if self.refit:
-                self._refit(live, rows)
+                self._refit(live, rows, scorers[chosen])
         return self
 
-    def _rows(self, live: Session, given: serial.Side) -> serial.Side:
+    def _rows(self, live: Session, given: Samples) -> Samples:
         """As a data set, if they must be one. Its files are opened once, for all its jobs."""
         if isinstance(self.cv, Folds) or inputs.is_spark_frame(given.X):
             other: Task | None = None if given.y is None else "regress"
             task = "classify" if is_classifier(self.estimator) else other
-            given = serial.Side(
-                inputs.as_dataset(live, given.X, given.y, given.weight, task), None, None
-            )
+            given = Samples(inputs.as_dataset(live, given.X, given.y, given.weight, task))
         return replace(given, X=given.X.opened()) if isinstance(given.X, Dataset) else given
 
     def _scorers(self) -> dict[str, Any]:
-        if isinstance(self.scoring, list | tuple | set | dict):
-            scorers = (
-                self.scoring
-                if isinstance(self.scoring, dict)
-                else {name: name for name in self.scoring}
-            )
-            if self.refit and not callable(self.refit) and self.refit not in scorers:
-                raise InputError("with several scorers, refit must name one of them, or be False")
-            return scorers
-        return {"score": self.scoring}
+        scorers = self.scoring
+        if isinstance(scorers, list | tuple | set):
+            scorers = {name: name for name in scorers}
+        if not isinstance(scorers, dict):
+            return {"score": scorers}
+        if self.refit and not callable(self.refit) and self.refit not in scorers:
+            raise InputError("with several scorers, refit must name one of them, or be False")
+        return scorers
 
     def _configured(self, parameters: dict[str, Any], X: Any) -> Any:
         """On a data set, another library's estimator is the one member of an ensemble."""
-        one = configured(self.estimator, parameters)
-        if isinstance(X, Dataset) and not all(
-            isinstance(stage, Estimator) for stage in stages_of(one)
-        ):
-            return (AlchemyClassifier if is_classifier(one) else AlchemyRegressor)(one)
-        return one
+        own = {name: value for name, value in parameters.items() if not name.startswith(DATA)}
+        one = clone(self.estimator).set_params(**clone(own, safe=False))
+        is_foreign = not all(isinstance(stage, Estimator) for stage in stages_of(one))
+        return as_ensemble(one) if is_foreign and isinstance(X, Dataset) else one
 
     def _candidates(
         self, grid: list[dict[str, Any]], X: Any
     ) -> tuple[list[Candidate], list[Outcome]]:
         """Those that can be tried, and the failures of the others."""
-        allowed = {DATA + name for name in DATA_OPTIONS if isinstance(X, Dataset)}
-        candidates, failures = [], []
+        allowed = DATA_OPTIONS if isinstance(X, Dataset) else ()
+        candidates = []
+        failures = []
         for number, parameters in enumerate(grid):
-            options = data_options(parameters)
-            if unknown := {DATA + name for name in options} - allowed:
+            options = _data_options(parameters)
+            if unknown := options.keys() - allowed:
+                known = ", ".join(DATA + name for name in DATA_OPTIONS)
                 raise InputError(
-                    f"{min(unknown)} cannot be searched: with a data set,"
-                    f" {', '.join(DATA + name for name in DATA_OPTIONS)} can"
+                    f"{DATA}{min(unknown)} cannot be searched: on a data set, {known} can"
                 )
-            stages = stages_of(self._configured(parameters, X))
-            candidate = Candidate.of(number, stages, options)
-            errors = [
-                error
-                for stage in stages
-                if isinstance(stage, Estimator) and (error := attempt(stage.check_parameters))
-            ]
-            failures += [Outcome.failed(number, 0, error) for error in errors[:1]]
-            candidates += [candidate] * (not errors)
+            candidate = Candidate.of(number, self._configured(parameters, X), options)
+            ours = (stage for stage in candidate.stages if isinstance(stage, Estimator))
+            if error := next(filter(None, (attempt(one.check_parameters) for one in ours)), None):
+                failures.append(Outcome.failed(number, 0, error))
+            else:
+                candidates.append(candidate)
         if not candidates:
-            raise InputError(
-                f"every candidate failed: {failures[0].error if failures else 'there is none'}"
-            )
+            cause = failures[0].error if failures else "there is none"
+            raise InputError(f"every candidate failed: {cause}")
         return candidates, failures
 
     def _plan(
@@ -162,68 +153,78 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
         live: Session,
         candidates: list[Candidate],
         scorers: list[Any],
-        rows: serial.Side,
+        rows: Samples,
         groups: Any,
-    ) -> tuple[list[Unit], Any]:
-        """The work to do, and what identifies its rows and splits."""
-        last, is_data_set = candidates[0].stages[-1], isinstance(rows.X, Dataset)
-        stages = [stage for one in candidates for stage in one.stages]
-        is_ours = all(isinstance(stage, Estimator) for stage in stages)
-        metrics = as_sums(scorers, last, is_data_set) if is_ours else None
+    ) -> tuple[Runner, Any]:
+        """How to run the candidates, and what identifies the rows and their splits."""
+        is_data_set = isinstance(rows.X, Dataset)
+        names = _common_metrics(candidates, scorers, is_data_set)
         cap = self.parallelism or (self.n_jobs if self.n_jobs and self.n_jobs > 0 else None)
         if is_data_set:
-            if not metrics or groups is not None or not isinstance(self.cv, Folds | int | None):
+            if not names or groups is not None or not isinstance(self.cv, Folds | int | None):
                 raise InputError(
                     "with a data set, cv is a count or mapfit.Folds, which names any groups, and"
                     f" scoring is one of {', '.join(SCORERS)}"
                 )
-            data = rows.X
+            cv: Any = self.cv if isinstance(self.cv, Folds) else Folds(self.cv or 5)
         else:
             splitter = check_cv(self.cv, rows.y, classifier=is_classifier(self.estimator))
             pairs = list(splitter.split(rows.X, rows.y, groups))
-            drawn = folds.of_indices(live, pairs, np.shape(rows.X)[0]) if metrics else None
-            if not (metrics and drawn):
+            is_shardable = names and all(map(_runs_on_shards, candidates))
+            cv = is_shardable and folds.of_indices(live, pairs, np.shape(rows.X)[0])
+            if not cv:
                 self.n_splits_ = len(pairs)
-                problem = serial.Arrays(rows, pairs, [check_scoring(last, one) for one in scorers])
-                return serial.units(live, problem, candidates, cap), pairs
-            table = getattr(last, "_table", lambda X: X)(rows.X)
-            data = inputs.as_dataset(live, table, rows.y, rows.weight, last._task)
-        for stage in stages:
-            stage.set_params(engine=live)
-        with last._job(data, None, None) as job:  # It lasts as long as the session.
-            if is_data_set:
-                asked = self.cv if isinstance(self.cv, Folds) else Folds(self.cv or 5)
-                drawn = asked.draw(job, data)
-        assert drawn is not None
-        self.n_splits_ = len(drawn[1])
-        units = Sharded(job, data, *drawn, metrics, self.beta, cap).units(candidates)
-        return units, (job.identity, drawn[0].identity)
+                last = candidates[0].stages[-1]
+                scoring = [array_scorer(one, last, self.beta) for one in scorers]
+                load = functools.partial(in_memory.split_arrays, rows, pairs, scoring)
+                return functools.partial(in_memory.run, live, load, len(pairs), cap), pairs
+        metrics = Metrics(names, self.beta, scorers == [None])
+        sharded = ShardedSearch(live, rows, candidates, cv, metrics, cap)
+        self.n_splits_ = len(sharded.splits)
+        return sharded.run, sharded.identity
+
+    def _run(
+        self, live: Session, run: Runner, candidates: list[Candidate], identity: str, rows: Samples
+    ) -> list[Outcome]:
+        """All outcomes, going on from those that an earlier run of the same search saved."""
+        in_memory_rows = [getattr(part, "memory", part) for part in vars(rows).values()]
+        saved = checkpoint.Checkpoint(live, identity.encode(), lambda: fingerprint(in_memory_rows))
+        done = {(one.candidate, one.split): one for one in saved.load() or ()}
+        total = len(candidates) * self.n_splits_
+        if done:
+            log.warning("resuming the search after %d of %d fits", len(done), total)
+        for part in run(candidates, set(done)):
+            done |= {(one.candidate, one.split): one for one in part}
+            log.info("search: %d of %d fits", len(done), total)
+            saved.offer(list(done.values()))
+        saved.remove()
+        return list(done.values())
 
     def _choose(
-        self, grid: list[dict[str, Any]], names: list[str], outcomes: list[Outcome]
+        self, grid: list[dict[str, Any]], names: list[str], chosen: str, outcomes: list[Outcome]
     ) -> None:
         self.cv_results_ = table = results.tabulate(grid, names, self.n_splits_, outcomes)
-        chosen = self.refit if self.refit in names else names[0]
         results.report_failures(table, chosen, outcomes)
         means = table[f"mean_test_{chosen}"]
         self.best_index_ = int(self.refit(table) if callable(self.refit) else np.nanargmax(means))
-        self.best_params_, self.best_score_ = grid[self.best_index_], float(means[self.best_index_])
+        self.best_params_ = grid[self.best_index_]
+        self.best_score_ = float(means[self.best_index_])
 
-    def _refit(self, live: Session, rows: serial.Side) -> None:
-        began, best = time.perf_counter(), self._configured(self.best_params_, rows.X)
-        X = (
-            replace(rows.X, **data_options(self.best_params_))
-            if isinstance(rows.X, Dataset)
-            else rows.X
-        )
-        own = [(stage, stage.engine) for stage in stages_of(best) if isinstance(stage, Estimator)]
-        for stage, _ in own:
+    def _refit(self, live: Session, rows: Samples, scorer: Any) -> None:
+        began = time.perf_counter()
+        best = self._configured(self.best_params_, rows.X)
+        if is_data_set := isinstance(rows.X, Dataset):
+            rows = replace(rows, X=replace(rows.X, **_data_options(self.best_params_)))
+        engines = {one: one.engine for one in stages_of(best) if isinstance(one, Estimator)}
+        for stage in engines:
             stage.engine = live
-        prefix = last_step(best)[0]
-        best.fit(X, rows.y, **{prefix + name: value for name, value in rows.weights.items()})
-        for stage, engine in own:
+        self.best_estimator_ = rows.fit(best)
+        for stage, engine in engines.items():
             stage.engine = engine or self.engine
-        self.best_estimator_, self.refit_time_ = best, time.perf_counter() - began
+        last = stages_of(best)[-1]
+        if hasattr(last, "model_") and (metric := metric_of(scorer, last, is_data_set)):
+            last.model_.training["metric"] = "rmse" if metric == "mse" else metric
+        self.refit_time_ = time.perf_counter() - began
 
     @property
     def _best(self) -> Any:
@@ -245,14 +246,13 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
         if isinstance(X, Dataset):
             return self._best.score(X)
         scorers = self._scorers()
-        return check_scoring(self._best, scorers.get(self.refit, next(iter(scorers.values()))))(
-            self._best, X, y
-        )
+        chosen = scorers.get(self.refit, next(iter(scorers.values())))
+        return array_scorer(chosen, self._best, self.beta)(self._best, X, y)
 
     def __sklearn_tags__(self) -> Any:
-        tags, theirs = super().__sklearn_tags__(), get_tags(self.estimator)
+        inner = get_tags(self.estimator)
         kinds = ("estimator_type", "classifier_tags", "regressor_tags", "input_tags", "target_tags")
-        return replace(tags, **{name: getattr(theirs, name) for name in kinds})
+        return replace(super().__sklearn_tags__(), **{name: getattr(inner, name) for name in kinds})
 
 
 @estimator
@@ -273,26 +273,26 @@ class RandomizedSearchCV(_Search):
     random_state: Any = None
 
     def _grid(self) -> list[dict[str, Any]]:
-        return list(
-            ParameterSampler(
-                self.param_distributions, self.n_iter, random_state=seed(self.random_state)
-            )
-        )
+        state = seed(self.random_state)
+        return list(ParameterSampler(self.param_distributions, self.n_iter, random_state=state))
 
 
-def _run(live: Session, units: list[Unit], identity: str, rows: serial.Side) -> list[Outcome]:
-    """The outcomes of all units, going on from where an earlier run of the same search stopped."""
-    saved = checkpoint.Checkpoint(
-        live,
-        identity.encode(),
-        lambda: joblib.hash([getattr(part, "memory", part) for part in vars(rows).values()]),
+def _data_options(parameters: dict[str, Any]) -> dict[str, Any]:
+    return {name[len(DATA) :]: value for name, value in parameters.items() if name.startswith(DATA)}
+
+
+def _common_metrics(
+    candidates: list[Candidate], scorers: list[Any], is_data_set: bool
+) -> list[str]:
+    """The scorers' metrics, if each is one and is the same for all candidates. Otherwise none."""
+    first, *others = (
+        [metric_of(scorer, one.stages[-1], is_data_set) or "" for scorer in scorers]
+        for one in candidates
     )
-    done: list[list[Outcome]] = saved.load() or []
-    if done:
-        log.warning("resuming the search after part %d of %d", len(done), len(units))
-    for unit in units[len(done) :]:
-        log.info("search: part %d of %d", len(done) + 1, len(units))
-        done.append(unit())
-        saved.offer(done)
-    saved.remove()
-    return [outcome for part in done for outcome in part]
+    return first if all(first) and all(other == first for other in others) else []
+
+
+def _runs_on_shards(candidate: Candidate) -> bool:
+    """Whether it does to a data set just what it would do to the arrays."""
+    are_lazy = all(isinstance(step, Transformer) for step in candidate.stages[:-1])
+    return are_lazy and all(map(is_builtin, candidate.stages))

@@ -7,8 +7,8 @@ target - K beta. The solution is optimal when no row that may rise has a higher 
 that may fall; the largest such difference is the gap, LIBSVM's stopping measure.
 
 Each pass takes the worst violators as a working set, runs SMO on their kernel block, and updates
-the other slopes with one kernel product. Float32 steers where it can, and float64 has the last
-word.
+the other slopes with one kernel product. It computes in float32 where the error allows, and checks
+the final gap in float64.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ KEPT = WORKING_SET // 4
 """Free rows that stay from one working set to the next, which stops them zigzagging."""
 AIM = 0.7
 """Descent aims this far below `tol`, to leave room for rounding error."""
-ROUGH_GAP = 1e-4
+FLOAT32_GAP = 1e-4
 """Below this gap, float32 may step back and forth for ever."""
 BLOCK_PROGRESS = 0.1
 """A block is solved until its gap is this share of the whole problem's."""
@@ -91,12 +91,12 @@ def solve(problem: Problem, start: np.ndarray, tol: float, max_steps: int) -> So
     up."""
     beta, everything = start.copy(), slice(None)
     largest = float((problem.upper - problem.lower).max(initial=0))
-    error = problem.space.rough_error
+    error = problem.space.float32_error
     steps = 0
     if problem.space.steering_error * largest <= max(tol, 1e-3):
         slopes = problem.slopes(beta, everything, exact=False)
-        for _ in range(3 if AIM * tol >= ROUGH_GAP else 1):
-            goal, limit = max(AIM * tol, ROUGH_GAP), (max_steps - steps) // 2
+        for _ in range(3 if AIM * tol >= FLOAT32_GAP else 1):
+            goal, limit = max(AIM * tol, FLOAT32_GAP), (max_steps - steps) // 2
             steps += _descend(problem, beta, slopes, goal, limit, exact=False)
             _correct(problem, beta, slopes, doubt=tol + 8 * error * np.linalg.norm(beta))
             solution = problem.solution(beta, slopes, steps)
@@ -167,8 +167,8 @@ def _descend(
         rising, falling = rising - middle, middle - falling
         if gap >= far and not stuck:
             # Far from the optimum the worst violators are alike, and a block of them overshoots.
-            lots = rng.random(len(active))
-            rising, falling = (np.where(side > 0, lots, side) for side in (rising, falling))
+            draws = rng.random(len(active))
+            rising, falling = (np.where(side > 0, draws, side) for side in (rising, falling))
         working = _working_set(active, rising, falling, working)
         block, before = problem.space.block(problem.rows[working], exact, room), beta[working]
         after, lower, upper = before.copy(), problem.lower[working], problem.upper[working]
@@ -189,13 +189,13 @@ def _descend(
 def _working_set(
     active: np.ndarray, rising: np.ndarray, falling: np.ndarray, kept: np.ndarray
 ) -> np.ndarray:
-    """The rows most eager to rise and to fall, followed by those kept from the last set."""
+    """The worst violators among the rows that may rise and that may fall, then the kept rows."""
     if len(active) <= WORKING_SET:
         return active
     half, taken = (WORKING_SET - len(kept)) // 2, np.searchsorted(active, kept)
     chosen = np.zeros(len(active), bool)
-    for eagerness in (rising, falling):
-        eagerness[taken] = -np.inf
-        chosen[np.argpartition(-eagerness, half)[:half]] = True
+    for violation in (rising, falling):
+        violation[taken] = -np.inf
+        chosen[np.argpartition(-violation, half)[:half]] = True
     chosen[taken] = False
     return np.concatenate([active[chosen], kept])

@@ -52,14 +52,14 @@ class Space:
         self.exact = _points(X, self._layout)
 
     @cached_property
-    def rough(self) -> Points:
+    def float32(self) -> Points:
         floats = ("dense", "values", "norms")
         return self.exact._replace(
             **{name: getattr(self.exact, name).astype(np.float32) for name in floats}
         )
 
     @cached_property
-    def rough_error(self) -> float:
+    def float32_error(self) -> float:
         """About the largest error of one float32 kernel value."""
         kernel, unit = self.kernel, float(np.finfo(np.float32).eps)
         norm = float(self.exact.norms.max(initial=0))
@@ -77,15 +77,15 @@ class Space:
 
     @cached_property
     def steering_error(self) -> float:
-        """A few outliers may set `rough_error`. With RBF they are near no row, and matter less."""
+        """As `float32_error`, but discounting outliers, which with RBF are near no other row."""
         if self.kernel.name != "rbf" or not self.size:
-            return self.rough_error
+            return self.float32_error
         usual, worst = 1 + self.kernel.gamma * np.quantile(self.exact.norms, [0.99, 1])
-        return self.rough_error * max(0.1, float(usual / worst))
+        return self.float32_error * max(0.1, float(usual / worst))
 
     def block(self, rows: np.ndarray, exact: bool, room: np.ndarray) -> np.ndarray:
         """K(rows, rows) in the bytes of `room`, its rows padded to a whole number of panels."""
-        points, out = self.exact if exact else self.rough, self._blank(len(rows), exact, room)
+        points, out = self.exact if exact else self.float32, self._blank(len(rows), exact, room)
         formula = self.kernel.formula
         spread(
             lambda part: panels.fill_block(formula, points, rows, part.start, part.stop, out),
@@ -124,7 +124,7 @@ class Space:
         else:
             csr = (coefs.indptr.astype(np.int64), coefs.indices.astype(np.int64), coefs.data)
             out = np.zeros((len(targets), coefs.shape[1]))
-        here, there = (self.exact, other.exact) if exact else (self.rough, other.rough)
+        here, there = (self.exact, other.exact) if exact else (self.float32, other.float32)
         csr = (*csr[:2], csr[2].astype(here.values.dtype))
         formula = self.kernel.formula
         spread(

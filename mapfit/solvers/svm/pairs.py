@@ -82,11 +82,10 @@ class PairTrainer(Trainer):
 
 def own_products(vectors: Space, support: Block, beta: np.ndarray, rows: Block) -> np.ndarray:
     """Each row's decision values, less the bias, in the pairs of its own class. Shaped as beta."""
-    coefs, table = by_pair(support.y, beta).tocsc(), pair_table(beta.shape[1] + 1)
-    space, products = (
-        Space(vectors.kernel, rows.X, like=vectors),
-        np.empty((len(rows), beta.shape[1])),
-    )
+    coefs = by_pair(support.y, beta).tocsc()
+    table = pair_table(beta.shape[1] + 1)
+    space = Space(vectors.kernel, rows.X, like=vectors)
+    products = np.empty((len(rows), beta.shape[1]))
     for label in np.unique(rows.y):
         members, relevant = np.flatnonzero(rows.y == label), coefs[:, table[label]].tocsr()
         sources = np.flatnonzero(np.diff(relevant.indptr))

@@ -1,4 +1,4 @@
-"""A space whose float32 kernel values are computed once, for many fits to a few wide rows."""
+"""A float32 kernel matrix that is computed once, for many fits to a few wide rows."""
 
 import numpy as np
 from scipy import sparse
@@ -16,11 +16,11 @@ def pays(kernel: Kernel, rows: int, values: float) -> bool:
     return kernel.name != "linear" and 4 * rows**2 <= MOST_BYTES and values >= FEWEST_VALUES
 
 
-class Tabled(Space):
+class PrecomputedKernel(Space):
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
         """The table is filled now, on all threads, before pairs of classes divide them."""
         super().__init__(kernel, X)
-        if np.isfinite(self.rough_error):  # Otherwise no solver asks for float32.
+        if np.isfinite(self.float32_error):  # Otherwise no solver asks for float32.
             room = np.empty(self.size * (self.size + PANEL + 16), np.float32)
             self._table = super().block(np.arange(self.size), False, room)
 

@@ -1,4 +1,4 @@
-"""Regression with an insensitive tube, as a dual problem with two variables for each row."""
+"""Epsilon-insensitive regression, as a dual problem with two variables for each row."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from mapfit.solvers.svm.trainer import Machines, Trainer
 
 @plain("tube_trainer")
 @dataclass(frozen=True)
-class TubeTrainer(Trainer):
+class SVRTrainer(Trainer):
     epsilon: float = 0.1
 
     def train(self, space: Space, rows: Block, start: np.ndarray | None = None) -> Machines:
