@@ -6,8 +6,7 @@ BIN := $(VENV)/bin
 EXPERIMENT := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE DATA=$(DATA) $(BIN)/python -m
 
 OLDEST := $(VENV)-oldest
-CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,estimators export fixtures libsvm_text logistic \
-	tables text text_tables types ways_in))
+CORE_TESTS := tests/data tests/models tests/learners/test_estimators.py tests/learners/test_logistic.py
 WEB := mapfit/service/web/index.html
 
 .PHONY: help demo web wheel test test-oldest lint check cluster-up cluster-down data bench answers harp alchemy \
@@ -32,7 +31,7 @@ test: $(VENV)/.dev $(WEB) ## Run the tests; ARGS go to pytest
 	$(BIN)/pytest $(ARGS)
 
 test-oldest: $(OLDEST)/.ready ## Run the core tests on the lowest versions that setup.cfg allows
-	$(OLDEST)/bin/pytest -m 'not cluster' $(CORE_TESTS) $(ARGS)
+	$(OLDEST)/bin/pytest -m 'not cluster' --ignore tests/data/test_table_formats.py $(CORE_TESTS) $(ARGS)
 
 lint: $(VENV)/.dev web/node_modules ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

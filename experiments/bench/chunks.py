@@ -25,7 +25,7 @@ def svc() -> None:
         return SVC(C=10, gamma=2, cache_size=4000)
 
     def bare() -> list[SVC]:
-        return threads.spread(lambda chunk: member().fit(X[chunk::8], y[chunk::8]), range(8))
+        return threads.parallel_map(lambda chunk: member().fit(X[chunk::8], y[chunk::8]), range(8))
 
     race(
         "scikit-learn's SVC in 8 chunks, 40,000 wave rows",

@@ -16,7 +16,7 @@ from experiments.timing import Side, race
 from experiments.timing import race_header as header
 from mapfit.data import dialect
 from mapfit.data.columns import Columns
-from mapfit.learners import sharding
+from mapfit.driver import sharding
 
 __all__ = ["ALL", "header"]
 

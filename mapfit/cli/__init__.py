@@ -13,7 +13,23 @@ from typing import NoReturn
 import click
 
 import mapfit
-from mapfit.cli import applying, console, lending, preparing, serving, storing, training, tuning
+from mapfit.cli import (
+    console,
+    device,
+    evaluate,
+    export,
+    jobs,
+    models,
+    predict,
+    promote,
+    recommend,
+    serve,
+    shard,
+    show,
+    token,
+    train,
+    tune,
+)
 from mapfit.core.errors import InputError, MapfitError
 
 
@@ -24,20 +40,20 @@ def cli() -> None:
 
 
 for command in (
-    training.train,
-    tuning.tune,
-    preparing.shard,
-    preparing.jobs,
-    applying.predict,
-    applying.evaluate,
-    applying.recommend,
-    storing.show,
-    storing.models,
-    storing.promote,
-    storing.export,
-    serving.serve,
-    serving.token,
-    lending.device,
+    train.train,
+    tune.tune,
+    shard.shard,
+    jobs.jobs,
+    predict.predict,
+    evaluate.evaluate,
+    recommend.recommend,
+    show.show,
+    models.models,
+    promote.promote,
+    export.export,
+    serve.serve,
+    token.token,
+    device.device,
 ):
     assert command.callback is not None
     command.callback = console.with_clean_json(command.callback)
@@ -74,7 +90,7 @@ def _fail(message: str, status: int) -> int:
 def _with_mrjob_options(arguments: Sequence[str]) -> list[str]:
     from mapfit.engines.mrjob import split_arguments
 
-    own = {"-h", "--help", *(name for option in tuning.tune.params for name in option.opts)}
+    own = {"-h", "--help", *(name for option in tune.tune.params for name in option.opts)}
     ours, theirs = split_arguments(arguments, own)
     return [*ours, "--mrjob", shlex.join(theirs)] if theirs else ours
 

@@ -12,8 +12,8 @@ from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
 from mapfit.data.names import folded
 from mapfit.data.rows import Label
+from mapfit.driver.comparison import Comparison
 from mapfit.engines import Session
-from mapfit.learners.comparison import Comparison
 from mapfit.metrics import LOWER_IS_BETTER, METRICS
 from mapfit.models.model import Model
 
@@ -94,7 +94,7 @@ class Gate:
                     label = Columns(self._test).for_model(model.encoding, labelled=True).label
                 _check_label(live, model, label)
             scored = METRICS.get(model.task, METRICS["unsupervised"])
-            if self._metric not in scored or (self._metric == "log_loss" and not model.has_chances):
+            if self._metric not in scored or (self._metric == "log_loss" and not model.has_proba):
                 raise InputError(
                     f"{live} is not scored by {self._metric}: compare by another metric, or"
                     f" {UNGATED}"

@@ -45,7 +45,7 @@ class NameList(click.ParamType):  # type: ignore[type-arg]
         return tuple(str(name).strip() for name in names if str(name).strip())
 
 
-def together(*decorators: Decorator) -> Decorator:
+def group(*decorators: Decorator) -> Decorator:
     def apply(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -120,14 +120,14 @@ beta = click.option(
     metavar="B",
     help="How much more recall counts in fbeta.",
 )
-choice_of_columns = together(
+choice_of_columns = group(
     click.option("--features", type=NameList(), help="Use only these columns."),
     click.option("--ignore", type=NameList(), help="Leave these columns out."),
 )
 categorical = click.option(
     "--categorical", type=NameList(), help="Read these columns as categories."
 )
-file_format = together(
+file_format = group(
     click.option("--columns", type=NameList(), help="Names for a file that has no header."),
     click.option(
         "--header", type=click.Choice(["yes", "no"]), help="Whether the first row holds names."
@@ -137,7 +137,7 @@ file_format = together(
     click.option("--quote", metavar="C", help="The quote character, or 'none'."),
     click.option("--dates", metavar="ORDER", help="How to read 01/02/2024: dmy or mdy."),
 )
-running = together(
+running = group(
     click.option(
         "--engine",
         type=click.Choice(["local", "spark", "mrjob"]),

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from mapfit.cli import summary
 from mapfit.cli.console import printable
 from mapfit.mappers.scoring import Evaluation
+from mapfit.models.linear import Linear
 from mapfit.models.model import Model
-from mapfit.models.predictors import Linear
 
 MOST_SHOWN = 20
 MOST_POINTS = 1_000

@@ -70,7 +70,7 @@ def fold(reducer: Callable[[P, P], P], partials: Iterable[P | None]) -> P | None
     return functools.reduce(functools.partial(merge, reducer), partials, None)
 
 
-def together(rounds: list[Round[Any]]) -> Round[list[Any]]:
+def combined(rounds: list[Round[Any]]) -> Round[list[Any]]:
     """One round that does the work of several, and gives a list of their results."""
     return Round(functools.partial(_map_all, rounds), functools.partial(_reduce_all, rounds))
 

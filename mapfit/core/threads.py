@@ -73,7 +73,7 @@ def _serve(inbox: queue.SimpleQueue[Any]) -> None:
         del future, finish  # An idle thread must not keep its last result alive.
 
 
-def spread(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`[work(item) for item in items]` on threads that divide the caller's budget.
 
     After a failure no further item starts, and the earliest item's error is raised.

@@ -13,7 +13,7 @@ from mapfit.core.block import Block, Matrix, dense
 from mapfit.core.errors import InputError
 from mapfit.core.plain import plain
 from mapfit.data.categories import Lookup
-from mapfit.data.rows import Coded, Rows, Schema, spellings
+from mapfit.data.rows import Categorical, Rows, Schema, spellings
 from mapfit.data.steps import Scaling, Step
 from mapfit.data.text import Vocabulary
 
@@ -82,7 +82,7 @@ class Encoding:
 
     def targets(self, rows: Rows) -> np.ndarray:
         """Numbers, or class numbers, with -1 for a class that training did not see."""
-        if not isinstance(rows.label, Coded):
+        if not isinstance(rows.label, Categorical):
             return np.zeros(len(rows)) if rows.label is None else rows.label
         numbers = map(self._class_lookup.number, spellings(rows.label.values))
         return np.array([*numbers, -1])[rows.label.codes]
@@ -147,7 +147,9 @@ class Encoding:
             (data, indices - (self.index_base or 0), indptr), (len(rows), width)
         )
 
-    def _with_categories(self, X: np.ndarray, columns: list[Coded], notes: Counter[str]) -> Matrix:
+    def _with_categories(
+        self, X: np.ndarray, columns: list[Categorical], notes: Counter[str]
+    ) -> Matrix:
         """A category that training never saw sets none of its columns."""
         count, numbers = X.shape
         places = np.empty((count, numbers + len(columns)), np.int32)

@@ -12,7 +12,7 @@ from mapfit.core.plain import plain
 from mapfit.data.categories import MISSING, canonical
 from mapfit.data.dates import POSIX_PIVOT
 from mapfit.data.notation import Notation
-from mapfit.data.text import Bag
+from mapfit.data.text import BagOfWords
 
 INDEXED = "libsvm_features"
 """The vector column in which `mapfit shard` keeps LIBSVM rows, under their own indices."""
@@ -83,22 +83,22 @@ class Schema:
 
 @plain("coded")
 @dataclass(frozen=True)
-class Coded:
+class Categorical:
     """A column of few distinct values. Code -1 is a missing value."""
 
     codes: np.ndarray
     values: np.ndarray
 
     @classmethod
-    def of_numbers(cls, numbers: np.ndarray) -> "Coded":
+    def of_numbers(cls, numbers: np.ndarray) -> "Categorical":
         values = np.unique(numbers)
         codes = np.searchsorted(values, numbers).astype(np.int32)
         if len(values) and np.isnan(values[-1]):
             return cls(np.where(np.isnan(numbers), np.int32(-1), codes), values[:-1])
         return cls(codes, values)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Coded":
-        return Coded(self.codes[rows], self.values)
+    def __getitem__(self, rows: slice | np.ndarray) -> "Categorical":
+        return Categorical(self.codes[rows], self.values)
 
     def names(self) -> list[str]:
         """Each value's spelling, and last that of a missing one."""
@@ -114,9 +114,9 @@ class Coded:
 class Rows:
     numbers: Matrix
     """NaN where a value is missing."""
-    categories: list[Coded] = field(default_factory=list)
-    texts: list[Bag] = field(default_factory=list)
-    label: np.ndarray | Coded | None = None
+    categories: list[Categorical] = field(default_factory=list)
+    texts: list[BagOfWords] = field(default_factory=list)
+    label: np.ndarray | Categorical | None = None
     weight: np.ndarray | None = None
     order: np.ndarray | None = None
     kept: dict[str, np.ndarray] = field(default_factory=dict)
@@ -150,7 +150,7 @@ class Rows:
         if self.label is None:
             return self
         return self[
-            self.label.codes >= 0 if isinstance(self.label, Coded) else ~np.isnan(self.label)
+            self.label.codes >= 0 if isinstance(self.label, Categorical) else ~np.isnan(self.label)
         ]
 
 
@@ -169,10 +169,10 @@ class Piece(Protocol):
         """The rows, in chunks of bounded size."""
 
 
-def as_label(numbers: np.ndarray, label: Label) -> np.ndarray | Coded:
+def as_label(numbers: np.ndarray, label: Label) -> np.ndarray | Categorical:
     if label.above is not None:
         numbers = np.where(np.isnan(numbers), np.nan, numbers > label.above)
-    return Coded.of_numbers(numbers) if label.is_class else numbers
+    return Categorical.of_numbers(numbers) if label.is_class else numbers
 
 
 def spellings(values: np.ndarray) -> list[str]:

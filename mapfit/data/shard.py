@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapfit.core.block import Block, join
-from mapfit.core.folds import Fold
+from mapfit.core.sampling import Fold
 from mapfit.data.cache import cached
 from mapfit.data.cells import Cells
 from mapfit.data.encoding import Encoding
@@ -16,7 +16,7 @@ from mapfit.data.rows import Piece, Rows, Schema
 
 
 @dataclass(frozen=True)
-class Side:
+class HoldoutSide:
     """One side of a hold-out. Test rows are those in a fold, or else those ordered after a cut."""
 
     is_test: bool
@@ -40,7 +40,7 @@ class Shard:
     schema: Schema
     first: int = 0
     """The position of its first row in the whole input."""
-    side: Side | None = None
+    side: HoldoutSide | None = None
     cells: Cells | None = None
     through: Encoding | None = None
     """Fitted steps that the rows pass through as they are read."""

@@ -13,7 +13,7 @@ from scipy import sparse
 from mapfit.core import files as storage
 from mapfit.core import plain
 from mapfit.core.errors import InputError
-from mapfit.core.threads import spread
+from mapfit.core.threads import parallel_map
 from mapfit.data import columnar, libsvm
 from mapfit.data.arrow_types import kind_of_type
 from mapfit.data.columnar import Origin
@@ -195,7 +195,7 @@ def open_sources(locations: Sequence[str], options: FileOptions) -> list[Source]
     found = [file for location in locations for file in find(location)]
     dialects: dict[bytes, Dialect] = {}
     partition_kinds = _partition_kinds(found)
-    opened = spread(
+    opened = parallel_map(
         lambda file: _open(file, options, dialects, partition_kinds),
         [file for file in found if file.size],
     )

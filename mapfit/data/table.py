@@ -13,8 +13,8 @@ from mapfit.data import values, vectors
 from mapfit.data.arrow_types import decoded, is_string, kind_of_type
 from mapfit.data.categories import MISSING_WORDS
 from mapfit.data.notation import Notation
-from mapfit.data.rows import INDEXED, Coded, Label, Rows, Schema, as_label
-from mapfit.data.text import Bag
+from mapfit.data.rows import INDEXED, Categorical, Label, Rows, Schema, as_label
+from mapfit.data.text import BagOfWords
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Batch:
         rows = Rows(
             self.read(schema.vector, vectors.to_matrix) if schema.vector else self._matrix(schema),
             categories,
-            [Bag.of(self.read(name, values.text)) for name in schema.texts],
+            [BagOfWords.of(self.read(name, values.text)) for name in schema.texts],
             self._label(schema.label, schema) if schema.label else None,
             np.array(self.numbers(schema.weight, schema, _weights)) if schema.weight else None,
             np.array(self.numbers(schema.order, schema)) if schema.order else None,
@@ -91,14 +91,14 @@ class Batch:
             matrix[:, place] = column.to_numpy() if is_whole else self.numbers(name, schema)
         return matrix
 
-    def _label(self, label: Label, schema: Schema) -> np.ndarray | Coded:
+    def _label(self, label: Label, schema: Schema) -> np.ndarray | Categorical:
         if label.is_text:
             missing = MISSING_WORDS if self.is_text and not label.is_verbatim else ()
             return self.read(label.column, values.coded, missing)
         if not label.is_class or label.above is not None or label.column in schema.dates:
             return as_label(np.array(self.numbers(label.column, schema)), label)
 
-        def classes(column: Any) -> Coded:
+        def classes(column: Any) -> Categorical:
             found = values.numeric_classes(column, self._notation(label.column, schema))
             if np.isinf(distinct := found.values.astype(float)).any():
                 _finite(np.append(distinct, 0)[found.codes])

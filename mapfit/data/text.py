@@ -23,14 +23,14 @@ WORD = r"[\p{L}\p{N}_]{2,}"
 
 @plain("bag")
 @dataclass(frozen=True)
-class Bag:
+class BagOfWords:
     """How often each row holds each of a chunk's own words."""
 
     counts: sparse.csr_matrix
     words: np.ndarray
 
     @classmethod
-    def of(cls, texts: pa.Array) -> "Bag":
+    def of(cls, texts: pa.Array) -> "BagOfWords":
         # This copies, as Arrow's ascii_lower misreads a slice that was cast.
         texts = pa.concat_arrays([texts.cast(pa.large_string()).fill_null("")])
         # Arrow lowers a final sigma and a dotted I otherwise than Python and JavaScript do.
@@ -56,8 +56,8 @@ class Bag:
         counts.sum_duplicates()
         return cls(counts, words.dictionary.to_numpy(zero_copy_only=False))
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Bag":
-        return Bag(self.counts[rows], self.words)
+    def __getitem__(self, rows: slice | np.ndarray) -> "BagOfWords":
+        return BagOfWords(self.counts[rows], self.words)
 
 
 @plain("vocabulary")
@@ -75,7 +75,7 @@ class Vocabulary:
     def names(self) -> list[str]:
         return [f"#{n}" for n in range(self.size)] if self.mode == "hashing" else list(self.words)
 
-    def features(self, bag: Bag) -> sparse.csr_matrix:
+    def features(self, bag: BagOfWords) -> sparse.csr_matrix:
         counts, places = bag.counts, self._places(bag.words)[bag.counts.indices]
         known = places >= 0
         indptr = np.append(0, np.cumsum(known))[counts.indptr]

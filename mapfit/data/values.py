@@ -15,7 +15,7 @@ from mapfit.data import dates
 from mapfit.data.arrow_types import decoded, is_binary, is_string, kind_of_type, simplified
 from mapfit.data.categories import MISSING_WORDS, canonical
 from mapfit.data.notation import Notation, grouped, is_number
-from mapfit.data.rows import Coded
+from mapfit.data.rows import Categorical
 
 MISSING_NUMBER = ["", *MISSING_WORDS, "na", "n.a.", "None", "none", "Null", "-", "--", "."]
 """The last of these are missing values only among numbers. Among words they are categories."""
@@ -73,10 +73,10 @@ def numbers(
     return _floats(column)
 
 
-def numeric_classes(column: pa.Array | pa.ChunkedArray, notation: Notation) -> Coded:
+def numeric_classes(column: pa.Array | pa.ChunkedArray, notation: Notation) -> Categorical:
     """A column of numbers as classes. Integers that float64 would merge stay apart."""
     floats = numbers(column, notation)
-    found = Coded.of_numbers(floats)
+    found = Categorical.of_numbers(floats)
     if np.abs(found.values).max(initial=0) < EXACT_IN_FLOAT:
         return found
     spelt = coded(decoded(column).filter(~np.isnan(floats)))
@@ -89,10 +89,10 @@ def numeric_classes(column: pa.Array | pa.ChunkedArray, notation: Notation) -> C
         for name, number in zip(map(canonical, spelt.values), rounded, strict=True)
     ]
     distinct, recode = np.unique(np.array(exact, object), return_inverse=True)
-    return Coded(np.append(recode, -1).astype(np.int32)[codes], distinct)
+    return Categorical(np.append(recode, -1).astype(np.int32)[codes], distinct)
 
 
-def coded(column: pa.Array | pa.ChunkedArray, missing: Sequence[str] = ()) -> Coded:
+def coded(column: pa.Array | pa.ChunkedArray, missing: Sequence[str] = ()) -> Categorical:
     """A column as categories. Strings are trimmed and brought to Unicode's NFC.
 
     Empty strings are missing, and so are those in `missing`.
@@ -112,7 +112,7 @@ def coded(column: pa.Array | pa.ChunkedArray, missing: Sequence[str] = ()) -> Co
     merged = distinct.dictionary_encode()
     recode = np.append(merged.indices.fill_null(-1).to_numpy(), -1).astype(np.int32)
     codes = recode[column.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
-    return Coded(codes, merged.dictionary.to_numpy(zero_copy_only=False))
+    return Categorical(codes, merged.dictionary.to_numpy(zero_copy_only=False))
 
 
 def text(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -50,7 +50,7 @@ class _Threads(Workers):
                 tree.add((0, index), partial)
 
         with cache.using(self._cache), threads.blas(max(1, self.slots // len(shards))):
-            threads.spread(task, range(len(shards)))
+            threads.parallel_map(task, range(len(shards)))
         return tree.result()
 
 

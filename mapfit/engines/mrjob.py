@@ -178,7 +178,7 @@ class _Runner(Workers):
             runner = job.make_runner()
         if self._runner == "local":
             # Its tasks are subprocesses already, and its own pool hangs when one of them fails.
-            runner._run_multiple = lambda tasks: threads.spread(operator.call, list(tasks))
+            runner._run_multiple = lambda tasks: threads.parallel_map(operator.call, list(tasks))
         return runner
 
     def _start_cluster(self) -> None:

@@ -1,1 +1,1 @@
-"""The drivers: jobs that run rounds, and the estimators that are built on them."""
+"""The estimators. `registry` lists them, and docs/architecture.md shows how to add one."""

@@ -12,20 +12,21 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from mapfit.core.errors import InputError, quote
+from mapfit.data.categories import canonical
 from mapfit.data.columns import Task
 from mapfit.data.dataset import Dataset
-from mapfit.data.rows import Rows, canonical
+from mapfit.data.rows import Rows
+from mapfit.driver import inputs, scoring
+from mapfit.driver.job import Job, job
+from mapfit.driver.profile import Totals
 from mapfit.engines import EngineLike, Session, session
-from mapfit.learners import inputs, scoring
-from mapfit.learners.job import Job, job
 from mapfit.learners.parameters import RULES, Rule, estimator
-from mapfit.learners.profile import Totals
+from mapfit.models.base import Predictor
 from mapfit.models.model import Model
-from mapfit.models.predictors import Predictor
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FitResult:
     predictor: Predictor
     objective: float
     trouble: str | None = None
@@ -77,7 +78,7 @@ class Estimator(BaseEstimator):
             if name in rules and not rules[name].allows(value):
                 raise InputError(f"{name} must be {rules[name].text}, not {value!r}")
 
-    def _fit(self, job: Job) -> Fitted:
+    def _fit(self, job: Job) -> FitResult:
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -98,7 +99,7 @@ class Estimator(BaseEstimator):
     def _shard_count(self) -> int | None:
         return self.n_shards
 
-    def _keep(self, prepared: Job, fitted: Fitted) -> Self:
+    def _keep(self, prepared: Job, fitted: FitResult) -> Self:
         profile = prepared.profile
         training = {
             "rows": profile.rows,
@@ -223,7 +224,7 @@ class Predicting(Estimator):
 
 class Probabilistic(Estimator):
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._model.chances(self._scores(X))
+        return self._model.proba(self._scores(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         with np.errstate(divide="ignore"):

@@ -11,14 +11,14 @@ import numpy as np
 
 from mapfit.core.errors import InputError, MapfitError
 from mapfit.data.shard import Shard
-from mapfit.learners.base import Estimator, Fitted
-from mapfit.learners.job import Job
-from mapfit.learners.profile import Totals
+from mapfit.driver.job import Job
+from mapfit.driver.profile import Totals
+from mapfit.learners.base import Estimator, FitResult
 from mapfit.reducers import add
 
 TrainingCells = Sequence[Sequence[int] | None]
 """The cells of a job's rows that each fold trains on. `[None]` is one fit to all the rows."""
-Grid = list[list[Fitted | Exception]]
+Grid = list[list[FitResult | Exception]]
 """For each estimator, a result for each fold."""
 BatchedFit = Callable[[Job, list[Any], TrainingCells], Grid]
 """Fits each of some estimators to each fold. Estimators offer one through `batched_fit`."""
@@ -79,7 +79,7 @@ def _fit_alone(job: Job, estimators: list[Estimator], folds: TrainingCells) -> G
     return [[estimator._fit(job)] for estimator in estimators]
 
 
-def _fitted_copy(job: Job, estimator: Estimator, fitted: Fitted | Exception) -> Any:
+def _fitted_copy(job: Job, estimator: Estimator, fitted: FitResult | Exception) -> Any:
     return fitted if isinstance(fitted, Exception) else copy.copy(estimator)._keep(job, fitted)
 
 

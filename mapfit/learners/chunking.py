@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 from mapfit.core.errors import InputError
+from mapfit.driver.job import Job
 from mapfit.learners.base import Estimator
-from mapfit.learners.job import Job
 from mapfit.learners.parameters import COUNT, FLAG, NONE, POSITIVE, Rule, estimator, seed
 from mapfit.mappers.chunks import Chunk
 from mapfit.reducers import concatenate
@@ -60,11 +60,16 @@ class Chunked(Estimator):
         is_shuffled = job.is_shuffled if self.shuffled is None else self.shuffled
         if count == 1 or (is_shuffled and len(shards) >= count):
             return [Chunk(number, shards=tuple(shards[number::count])) for number in range(count)]
-        dealing = job.dealing(count, seed(self.random_state))
+        stratified_split = job.stratified_split(count, seed(self.random_state))
         if job.session.workers.in_process and job.is_in_memory:
-            return [Chunk(number, shards=tuple(shards), dealing=dealing) for number in range(count)]
+            return [
+                Chunk(number, shards=tuple(shards), stratified_split=stratified_split)
+                for number in range(count)
+            ]
         written = job.run(
-            functools.partial(dealing.scatter, job.session.folder()), concatenate, "scattering"
+            functools.partial(stratified_split.scatter, job.folder()),
+            concatenate,
+            "scattering",
         )
         return [
             Chunk(number, tuple(uri for owner, uri in written if owner == number))

@@ -19,13 +19,13 @@ from mapfit.core.block import Block, dense, join
 from mapfit.core.errors import InputError
 from mapfit.core.plain import plain
 from mapfit.core.rounds import Round, fold
-from mapfit.learners.base import Fitted, Predicting
-from mapfit.learners.job import Job
+from mapfit.driver.job import Job
+from mapfit.learners.base import FitResult, Predicting
 from mapfit.learners.parameters import COUNT, Rule, estimator, number, one_of, seed
 from mapfit.mappers import kmeans
-from mapfit.models.predictors import Centroids
+from mapfit.models.kmeans import Centroids
 from mapfit.reducers import add
-from mapfit.solvers.lloyd import Centres, seeded
+from mapfit.solvers.lloyd import Centres, kmeans_plusplus
 
 DRAWS = 2
 SAMPLE_PER_CLUSTER = 400
@@ -114,7 +114,7 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
     tol: float = 1e-4
     random_state: Any = None
 
-    def _fit(self, job: Job) -> Fitted:
+    def _fit(self, job: Job) -> FitResult:
         features, rows = job.profile.features, job.profile.totals.rows
         if rows < self.n_clusters:
             raise InputError(f"n_samples={rows} should be >= n_clusters={self.n_clusters}")
@@ -132,7 +132,7 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
         history = [value - best.history[-1] + float(inertia) for value in best.history]
         trouble = "it reached max_iter" if best.status == "max_iter" else None
         details = {"iterations": len(best.history), "history": history}
-        return Fitted(Centroids(best.centres, features.mean), float(inertia), trouble, details)
+        return FitResult(Centroids(best.centres, features.mean), float(inertia), trouble, details)
 
     def _starts(self, job: Job, enough: float) -> list[np.ndarray]:
         count, first = self.n_clusters, seed(self.random_state)
@@ -147,7 +147,7 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
 
         def trial(number: int) -> Lloyd:
             return Lloyd(
-                seeded(rows, count, np.random.default_rng([first, number])),
+                kmeans_plusplus(rows, count, np.random.default_rng([first, number])),
                 job.profile.features.mean,
                 enough,
                 100,
@@ -155,7 +155,7 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
 
         starts = 1 if isinstance(self.n_init, str) else self.n_init
         with threads.blas(1):
-            trials = threads.spread(trial, range(starts * TRIALS))
+            trials = threads.parallel_map(trial, range(starts * TRIALS))
         return [one.centres for one in _ranked(trials)[:starts]]
 
     def _summary(self, job: Job, first: int) -> Block:

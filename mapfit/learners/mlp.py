@@ -15,11 +15,11 @@ import numpy as np
 
 from mapfit.core.plain import plain
 from mapfit.core.rounds import Round
-from mapfit.learners.base import Classifier, Estimator, Fitted, Probabilistic, Regressor
-from mapfit.learners.job import Job
+from mapfit.driver.job import Job
+from mapfit.learners.base import Classifier, Estimator, FitResult, Probabilistic, Regressor
 from mapfit.learners.parameters import COUNT, Rule, estimator, list_of, one_of, seed
 from mapfit.mappers import sums
-from mapfit.models.predictors import Network
+from mapfit.models.mlp import Network
 from mapfit.reducers import add
 from mapfit.solvers.descent import Descent
 from mapfit.solvers.glm.losses import Loss
@@ -31,7 +31,7 @@ PATIENCE = 10
 
 @plain("network_fit")
 @dataclass
-class Training:
+class MlpSolver:
     """The descent's point is the weights for standardised features and targets, each of which is
     (raw - `centre`) / `scale`. The last entry of both is the target's."""
 
@@ -100,7 +100,7 @@ class _Perceptron(Estimator):
     tol: float = 1e-4
     random_state: Any = None
 
-    def _fit(self, job: Job) -> Fitted:
+    def _fit(self, job: Job) -> FitResult:
         features, totals, target = job.profile.features, job.profile.totals, job.profile.target
         loss = loss_for(len(totals.classes))
         hidden = [int(size) for size in np.ravel(self.hidden_layer_sizes)]
@@ -115,12 +115,12 @@ class _Perceptron(Estimator):
         descent.preconditioner = Diagonal(np.array([scale[-1] ** 2]))
         centre = np.append(features.mean, totals.mean)
         (fit,) = job.drive(
-            [Training(layout, loss, self.alpha, totals.weight, self.tol, centre, scale, descent)]
+            [MlpSolver(layout, loss, self.alpha, totals.weight, self.tol, centre, scale, descent)]
         )
         history = fit.descent.history
         trouble = "it reached max_iter" if fit.descent.status == "max_iter" else None
         details = {"solver": self.solver, "iterations": len(history) - 1, "history": history}
-        return Fitted(Network(layout, fit.raw(fit.descent.point)), history[-1], trouble, details)
+        return FitResult(Network(layout, fit.raw(fit.descent.point)), history[-1], trouble, details)
 
     @property
     def coefs_(self) -> list[np.ndarray]:

@@ -11,16 +11,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mapfit.core.errors import InputError
-from mapfit.core.rounds import Round, together
+from mapfit.core.rounds import Round, combined
 from mapfit.data.steps import Projection
-from mapfit.learners.base import Fitted
-from mapfit.learners.job import Job
+from mapfit.driver.job import Job
+from mapfit.learners.base import FitResult
 from mapfit.learners.parameters import COUNT, FLAG, NONE, Rule, estimator, number, seed
-from mapfit.learners.steps import Transformer
+from mapfit.learners.preprocessing import Transformer
 from mapfit.mappers import sums
-from mapfit.models.predictors import Transformation
+from mapfit.models.transformation import Transformation
 from mapfit.reducers import add
-from mapfit.solvers.eigen import Krylov
+from mapfit.solvers.eigen import BlockLanczos
 
 FULL_WIDTH = 1_200
 MOST_FULL = 8_000
@@ -44,7 +44,7 @@ class PCA(Transformer):
     max_iter: int = 200
     random_state: Any = None
 
-    def _fit(self, job: Job) -> Fitted:
+    def _fit(self, job: Job) -> FitResult:
         features, rows, width = job.profile.features, job.profile.rows, job.encoding.width
         is_count = COUNT.allows(self.n_components)
         count = int(self.n_components or 0) if is_count else min(rows, width)
@@ -68,18 +68,18 @@ class PCA(Transformer):
         axes *= np.sign(axes[np.arange(count), np.abs(axes).argmax(axis=1)])[:, None]
         step = Projection(features.mean, axes, values / freedom, total / freedom, bool(self.whiten))
         residual = max(total - values.sum(), 0.0)
-        return Fitted(Transformation(step), residual, trouble, {"iterations": iterations})
+        return FitResult(Transformation(step), residual, trouble, {"iterations": iterations})
 
-    def _iterate(self, job: Job, count: int) -> Krylov:
+    def _iterate(self, job: Job, count: int) -> BlockLanczos:
         def product(block: np.ndarray) -> Round[Any]:
             return Round(
                 functools.partial(sums.scatter_times, job.profile.features.mean, block), add
             )
 
-        start = Krylov.start(
+        start = BlockLanczos.start(
             job.encoding.width, count, self.tol, self.max_iter, seed(self.random_state)
         )
-        return job.drive([start], lambda blocks: together([*map(product, blocks)]))[0]
+        return job.drive([start], lambda blocks: combined([*map(product, blocks)]))[0]
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         step = self._predictor.step

@@ -7,8 +7,8 @@ import numpy as np
 
 from mapfit.core import files, plain
 from mapfit.core.block import Block, join
-from mapfit.core.folds import lots
 from mapfit.core.limits import MAX_CLASSES
+from mapfit.core.sampling import uniform_hash
 from mapfit.data.shard import Shard
 
 
@@ -26,7 +26,7 @@ def _strata(block: Block) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Dealing:
+class StratifiedSplit:
     """Each class's rows are dealt in turns, one to each chunk, and each turn starts at a random
     chunk. So chunks hold equal numbers of each class, however the input is sorted or split."""
 
@@ -47,7 +47,9 @@ class Dealing:
                 seen - np.cumsum(counts) + counts, counts
             )
             seen += counts
-            starts = lots(ranks // self.count * MAX_CLASSES + strata, self.seed) * self.count
+            starts = (
+                uniform_hash(ranks // self.count * MAX_CLASSES + strata, self.seed) * self.count
+            )
             yield block, (ranks + starts.astype(int)) % self.count
 
     def scatter(self, folder: str, shard: Shard) -> list[tuple[int, str]]:
@@ -67,14 +69,17 @@ class Chunk:
     number: int
     uris: tuple[str, ...] = ()
     shards: tuple[Shard, ...] = ()
-    dealing: Dealing | None = None
+    stratified_split: StratifiedSplit | None = None
 
     def rows(self) -> Block | None:
         blocks = [plain.loads(files.read(uri)) for uri in self.uris]
         for shard in self.shards:
             blocks += (
-                [block[owners == self.number] for block, owners in self.dealing.dealt(shard)]
-                if self.dealing
+                [
+                    block[owners == self.number]
+                    for block, owners in self.stratified_split.dealt(shard)
+                ]
+                if self.stratified_split
                 else shard
             )
         rows = join(blocks) if blocks else None

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapfit.core.folds import THINNING, lots
 from mapfit.core.rounds import fold
+from mapfit.core.sampling import THINNING, uniform_hash
 from mapfit.data.rows import Rows
-from mapfit.data.shard import Shard, Side
+from mapfit.data.shard import HoldoutSide, Shard
 from mapfit.mappers.fingerprints import fingerprints, is_labelled
 from mapfit.mappers.scoring import Evaluation, evaluate_rows
 from mapfit.models.model import Model
@@ -25,7 +25,7 @@ class Unseen:
     """For each of its input files that is here: its first position now and then, and its rows."""
     edited: np.ndarray
     """The same, for the files that are here with their labels, but with other features."""
-    side: Side | None
+    side: HoldoutSide | None
     """Its hold-out."""
     trained: RowFilter
     shift: Callable[[Rows], int]
@@ -40,7 +40,7 @@ class Unseen:
     def of(self, rows: Rows) -> np.ndarray:
         """Whether each of some consecutive rows is unseen."""
         is_found, was_held_out = self._within(self.found, rows)
-        was_held_out &= lots(np.asarray(rows.position), THINNING) < self.thinning
+        was_held_out &= uniform_hash(np.asarray(rows.position), THINNING) < self.thinning
         if self.are_others_new or is_found.all():
             return was_held_out | ~is_found
         is_new = self.trained.lacks(fingerprints(rows, self.shift(rows)))

@@ -18,7 +18,7 @@ from scipy import sparse
 
 from mapfit.core.jit import compiled, inlined
 from mapfit.data.files import File
-from mapfit.data.rows import Coded, Rows, canonical
+from mapfit.data.rows import Categorical, Rows, canonical
 from mapfit.data.shard import Shard
 from mapfit.models.provenance import RowFilter
 from mapfit.reducers import add
@@ -67,8 +67,8 @@ def _row_hashes(rows: Rows, features: np.ndarray) -> np.ndarray:
     return np.stack([_chained(whole, label.view(np.int64)), label])
 
 
-def _as_integers(column: np.ndarray | Coded) -> np.ndarray:
-    if isinstance(column, Coded):
+def _as_integers(column: np.ndarray | Categorical) -> np.ndarray:
+    if isinstance(column, Categorical):
         return _checksums(map(canonical, column.names()))[column.codes]
     values = np.asarray(column, np.float64)
     return np.where(np.isnan(values), -1, values.view(np.int64))

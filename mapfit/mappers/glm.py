@@ -10,8 +10,8 @@ from mapfit.core.rounds import fold
 from mapfit.data.shard import Shard
 from mapfit.reducers import add
 from mapfit.solvers import least_squares
-from mapfit.solvers.glm.fit import Fit
-from mapfit.solvers.glm.sums import Query, Sums, answer
+from mapfit.solvers.glm.solver import GlmSolver
+from mapfit.solvers.glm.sums import Sums, SumsRequest, answer
 from mapfit.solvers.preconditioners import Cholesky
 from mapfit.solvers.proximal import Proximal
 
@@ -22,7 +22,7 @@ BLOCKS_ROWS = 1 << 14
 """A Gram matrix for each class takes many small calls, which hold the GIL, for each tile."""
 
 
-def sums(queries: list[Query], shard: Shard) -> list[Sums] | None:
+def sums(queries: list[SumsRequest], shard: Shard) -> list[Sums] | None:
     # A tile's Gram matrices should not take longer to add up than to compute.
     squared = [query.coef.size for query in queries if query.curvature not in (None, "diagonal")]
     least = 4 * max(squared, default=0)
@@ -54,7 +54,7 @@ class Factor:
 
 
 def local_solutions(
-    fits: list[Fit], stride: int, weight: float, shard: Shard
+    fits: list[GlmSolver], stride: int, weight: float, shard: Shard
 ) -> list[tuple[np.ndarray, np.ndarray, float] | None] | None:
     """Fit one row in `stride`, with each penalty cut to their share of the total `weight`.
 
@@ -71,7 +71,7 @@ def local_solutions(
     for fit in fits:
         goal, kind = fit.objective, (fit.objective.loss, fit.objective.is_free[-1])
         local = _shrunk(fit, float(rows.weight.sum()) / weight)
-        cold = answer([Query(goal.loss, fit.coef, goal.class_weight)], rows)[0]["loss"]
+        cold = answer([SumsRequest(goal.loss, fit.coef, goal.class_weight)], rows)[0]["loss"]
         if kind in latest:
             local.descent.point = goal.frame.from_raw(latest[kind])
         while query := local.ask():
@@ -88,7 +88,7 @@ def local_solutions(
     return results
 
 
-def _shrunk(fit: Fit, share: float) -> Fit:
+def _shrunk(fit: GlmSolver, share: float) -> GlmSolver:
     goal = fit.objective
     objective = dataclasses.replace(
         goal, penalty=goal.penalty * share, intercept_penalty=goal.intercept_penalty * share
@@ -96,4 +96,4 @@ def _shrunk(fit: Fit, share: float) -> Fit:
     descent = dataclasses.replace(fit.descent, tol=0.03, max_iter=LOCAL_STEPS, history=[])
     if isinstance(descent, Proximal):
         descent.l1 = descent.l1 * share
-    return Fit(objective, descent, fit.curvature, stride=2)
+    return GlmSolver(objective, descent, fit.curvature, stride=2)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mapfit.core.block import Block
-from mapfit.core.folds import lots
 from mapfit.core.rounds import fold
+from mapfit.core.sampling import uniform_hash
 from mapfit.data.shard import Shard
 from mapfit.reducers import add
 from mapfit.reducers.selections import Lowest
@@ -38,7 +38,7 @@ def candidates(centres: np.ndarray, count: int, seed: int, shard: Shard) -> Lowe
     def winners(block: Block) -> Lowest:
         squares = np.concatenate([chosen.nearest(tile.X)[1] for tile in block.tiles()])
         with np.errstate(divide="ignore"):
-            times = -np.log1p(-lots(block.position, seed)) / (block.weight * squares)
+            times = -np.log1p(-uniform_hash(block.position, seed)) / (block.weight * squares)
         some = (
             np.argpartition(times, count)[:count] if len(block) > count else np.arange(len(block))
         )

@@ -1,4 +1,4 @@
-"""A shard's steps in fitting recommenders. Chunk k of n holds the rows whose lot falls in it."""
+"""A shard's steps in fitting recommenders. A hash of its position puts a row in its chunk."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from scipy import sparse
 
 from mapfit.core import files, plain
 from mapfit.core.block import Block
-from mapfit.core.folds import lots
 from mapfit.core.rounds import fold
+from mapfit.core.sampling import uniform_hash
 from mapfit.data.cache import cached
 from mapfit.data.shard import Shard
 from mapfit.models.ratings import Ids
@@ -19,7 +19,7 @@ from mapfit.solvers.als import solve_rows
 
 
 def _chunks(count: int, seed: int, block: Block) -> Iterator[Block]:
-    owners = (lots(block.position, seed) * count).astype(int) if count > 1 else 0
+    owners = (uniform_hash(block.position, seed) * count).astype(int) if count > 1 else 0
     for chunk in range(count):
         is_own = (block.weight > 0) & (owners == chunk)
         yield block if is_own.all() else block[is_own]

@@ -11,16 +11,16 @@ import pyarrow as pa
 from mapfit.core import files
 from mapfit.core.block import Matrix, dense
 from mapfit.core.errors import InputError
-from mapfit.core.folds import lots
 from mapfit.core.rounds import fold
+from mapfit.core.sampling import uniform_hash
 from mapfit.data.rows import Rows
 from mapfit.data.shard import Shard
 from mapfit.data.writing import csv_rows
 from mapfit.metrics.classification import Confusion, Ranking
 from mapfit.metrics.distortion import Distortion
 from mapfit.metrics.regression import Errors
+from mapfit.models.kmeans import Centroids
 from mapfit.models.model import Model
-from mapfit.models.predictors import Centroids
 from mapfit.reducers import add
 from mapfit.reducers.selections import Sample
 
@@ -57,15 +57,13 @@ def evaluate_rows(model: Model, everything: Rows) -> Evaluation:
     predicted = model.decide(scores)
     if classes is None:
         pairs = Sample.of(
-            RESIDUALS, np.column_stack([predicted, y]), lots(np.asarray(rows.position), 1)
+            RESIDUALS, np.column_stack([predicted, y]), uniform_hash(np.asarray(rows.position), 1)
         )
         return found(Errors.of(y, predicted, weight, model.guess), pairs)
     notes["unseen_labels"] = int(np.count_nonzero(y < 0))
-    chances = model.chances(scores) if model.has_chances else None
+    proba = model.proba(scores) if model.has_proba else None
     ranking = Ranking.of(y, margins(scores), weight) if len(classes) == 2 else None
-    return found(
-        confusion=Confusion.of(y, predicted, weight, len(classes), chances), ranking=ranking
-    )
+    return found(confusion=Confusion.of(y, predicted, weight, len(classes), proba), ranking=ranking)
 
 
 def margins(scores: np.ndarray) -> np.ndarray:
@@ -86,7 +84,7 @@ def scores(model: Model, shard: Shard) -> list[Matrix]:
     return [model.scores(rows) for rows in shard.rows()]
 
 
-def write_predictions(model: Model, with_chances: bool, folder: str, shard: Shard) -> Counter[str]:
+def write_predictions(model: Model, with_proba: bool, folder: str, shard: Shard) -> Counter[str]:
     """Write CSV lines to the file `folder`/INDEX, and count rows and imputed and unseen values."""
     notes: Counter[str] = Counter()
 
@@ -95,7 +93,7 @@ def write_predictions(model: Model, with_chances: bool, folder: str, shard: Shar
             notes["rows"] += len(rows)
             found = dense(model.scores(rows, notes))
             columns = [*found.T] if model.task == "transform" else [model.predictions(found)]
-            columns += [*model.chances(found).T] if with_chances else []
+            columns += [*model.proba(found).T] if with_proba else []
             yield csv_rows([pa.array(column) for column in (*rows.kept.values(), *columns)])
 
     files.write(f"{folder}/{shard.index}", lines())

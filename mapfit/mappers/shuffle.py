@@ -5,14 +5,14 @@ import numpy as np
 import pyarrow as pa
 
 from mapfit.core import files
-from mapfit.core.folds import lots
+from mapfit.core.sampling import uniform_hash
 from mapfit.data.columnar import SHUFFLED
 from mapfit.data.copying import Copier, joined
 from mapfit.data.rows import INDEXED
 from mapfit.data.shard import Shard
 from mapfit.data.writing import arrow_file
 
-LOT = "mapfit lot"
+KEY = "mapfit sort key"
 
 
 def scatter(
@@ -23,9 +23,9 @@ def scatter(
     if not tables:
         return []
     table = joined(tables)
-    table = table.append_column(LOT, [lots(shard.first + np.arange(len(table)), seed)])
+    table = table.append_column(KEY, [uniform_hash(shard.first + np.arange(len(table)), seed)])
     written = []
-    owners = (table[LOT].to_numpy() * buckets).astype(int)
+    owners = (table[KEY].to_numpy() * buckets).astype(int)
     order = np.argsort(owners, kind="stable")
     for bucket, start, count in zip(
         *np.unique(owners[order], return_index=True, return_counts=True), strict=True
@@ -36,10 +36,10 @@ def scatter(
 
 
 def gather(copier: Copier, task: tuple[list[str], str]) -> int:
-    """Join a bucket's files, in the order of their lots, under the given URI. Returns its rows."""
+    """Join a bucket's files, sorted by their random keys, under the given URI. Returns its rows."""
     parts, uri = task
     table = joined([pa.ipc.open_file(files.read(part)).read_all() for part in parts])
-    table = table.take(np.argsort(table[LOT].to_numpy())).drop_columns(LOT).combine_chunks()
+    table = table.take(np.argsort(table[KEY].to_numpy())).drop_columns(KEY).combine_chunks()
     columns = dict(zip(table.column_names, table.columns, strict=True))
     if INDEXED in columns:  # Each chunk of LIBSVM text had its own width.
         kind, size, *stored = columns[INDEXED].chunk(0).flatten()

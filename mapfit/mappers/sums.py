@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from mapfit.core.block import Block, dense
-from mapfit.core.products import times, transposed_times
+from mapfit.core.matmul import matmul, rmatmul
 from mapfit.core.rounds import fold
 from mapfit.data.shard import Shard
 from mapfit.reducers import add
@@ -50,8 +50,8 @@ def scatter_times(mean: np.ndarray, matrix: np.ndarray, shard: Shard) -> np.ndar
     """The sum of (x - mean)(x - mean)' times a matrix."""
 
     def product(block: Block) -> np.ndarray:
-        scores = times(block.X, matrix) - mean @ matrix
-        return transposed_times(block.X, scores) - np.outer(mean, scores.sum(axis=0))
+        scores = matmul(block.X, matrix) - mean @ matrix
+        return rmatmul(block.X, scores) - np.outer(mean, scores.sum(axis=0))
 
     return fold(add, map(product, shard))
 

@@ -6,15 +6,15 @@ import numpy as np
 from scipy import sparse
 
 from mapfit.core.block import Block
-from mapfit.core.folds import lots
 from mapfit.core.limits import MAX_CLASSES
 from mapfit.core.rounds import fold
-from mapfit.data.rows import Coded, Rows
+from mapfit.core.sampling import uniform_hash
+from mapfit.data.rows import Categorical, Rows
 from mapfit.data.shard import Shard
 from mapfit.reducers import add
 from mapfit.reducers.moments import Moments
 from mapfit.reducers.selections import Sample
-from mapfit.reducers.tally import Tally
+from mapfit.reducers.value_counts import ValueCounts
 from mapfit.reducers.words import WordCounts
 
 ORDER_SAMPLE = 100_000
@@ -31,13 +31,13 @@ class Survey:
     shard_classes: dict[int, int] | None = None
     """How many classes each shard holds."""
     numbers: Moments | None = None
-    widths: Tally | None = None
+    widths: ValueCounts | None = None
     """The lengths of vectors, which must agree."""
     zero_indices: int = 0
     """Chunks of LIBSVM text that use index 0."""
-    categories: list[Tally] | None = None
+    categories: list[ValueCounts] | None = None
     words: list[WordCounts] | None = None
-    classes: Tally | None = None
+    classes: ValueCounts | None = None
     """Each class's rows and weight."""
     weight: float = 0.0
     weighted_rows: int = 0
@@ -49,13 +49,13 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Questions:
+class SurveyRequest:
     count_words: bool
     measure: bool
     most_categories: int
 
 
-def survey(asked: Questions, shard: Shard) -> Survey:
+def survey(asked: SurveyRequest, shard: Shard) -> Survey:
     total = fold(add, (_survey(shard.index, rows, asked) for rows in shard.rows())) or Survey(
         {shard.index: 0}
     )
@@ -63,15 +63,15 @@ def survey(asked: Questions, shard: Shard) -> Survey:
     return replace(total, shard_classes=held)
 
 
-def _survey(index: int, everything: Rows, asked: Questions) -> Survey:
+def _survey(index: int, everything: Rows, asked: SurveyRequest) -> Survey:
     rows, counts = everything.labelled(), {index: len(everything)}
     if not len(rows):
         return Survey(counts)
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight
     label, classes = rows.label, None
-    if isinstance(label, Coded):
+    if isinstance(label, Categorical):
         totals = zip(label.values.tolist(), label.totals(), label.totals(weight), strict=False)
-        classes = Tally(
+        classes = ValueCounts(
             MAX_CLASSES, {value: np.array([count, mass]) for value, count, mass in totals if count}
         )
     return Survey(
@@ -79,7 +79,7 @@ def _survey(index: int, everything: Rows, asked: Questions) -> Survey:
         numbers=(
             Moments.of if asked.measure or not sparse.issparse(rows.numbers) else Moments.bounds
         )(rows.numbers),
-        widths=None if rows.indexed else Tally(1, {rows.numbers.shape[1]: 1}),
+        widths=None if rows.indexed else ValueCounts(1, {rows.numbers.shape[1]: 1}),
         zero_indices=int(rows.indexed and rows.numbers.indices.min(initial=1) == 0),
         categories=[_tally(column, asked.most_categories) for column in rows.categories],
         words=[WordCounts.of(bag) for bag in rows.texts] if asked.count_words else None,
@@ -97,15 +97,19 @@ def _examples(rows: Rows) -> dict[int, Sample]:
     width = rows.numbers.shape[1]
     count = int(np.clip(EXAMPLE_CELLS // max(width, 1), 2, MOST_EXAMPLES))
     some = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
-    return {width: Sample.of(count, rows.numbers[some], lots(np.asarray(rows.position)[some], 0))}
+    return {
+        width: Sample.of(
+            count, rows.numbers[some], uniform_hash(np.asarray(rows.position)[some], 0)
+        )
+    }
 
 
-def _tally(column: Coded, limit: int) -> Tally:
+def _tally(column: Categorical, limit: int) -> ValueCounts:
     counts: dict[str, int] = {}
     for name, count in zip(column.names(), column.totals().tolist(), strict=True):
         if count:
             counts[name] = counts.get(name, 0) + count
-    return Tally(limit, counts)
+    return ValueCounts(limit, counts)
 
 
 def moments(shard: Shard) -> Moments | None:
@@ -115,7 +119,9 @@ def moments(shard: Shard) -> Moments | None:
 
 def sample(share: float, seed: int, shard: Shard) -> list[Block]:
     """About this share of the encoded rows, chosen by their positions."""
-    return [block[lots(block.position, seed) < share] if share < 1 else block for block in shard]
+    return [
+        block[uniform_hash(block.position, seed) < share] if share < 1 else block for block in shard
+    ]
 
 
 def count_rows(shard: Shard) -> list[int]:
@@ -133,6 +139,8 @@ def sample_order(shard: Shard, as_number: bool = False) -> Sample | None:
     def sample(rows: Rows) -> Sample:
         order = np.asarray(rows.numbers[:, 0] if as_number else rows.order)
         present = ~np.isnan(order)
-        return Sample.of(ORDER_SAMPLE, order[present], lots(np.asarray(rows.position)[present], 0))
+        return Sample.of(
+            ORDER_SAMPLE, order[present], uniform_hash(np.asarray(rows.position)[present], 0)
+        )
 
     return fold(add, (sample(rows.labelled()) for rows in shard.rows()))

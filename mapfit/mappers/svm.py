@@ -7,8 +7,8 @@ import numpy as np
 
 from mapfit.core import files, plain
 from mapfit.core.block import Block, join
-from mapfit.core.folds import lots
 from mapfit.core.rounds import fold
+from mapfit.core.sampling import uniform_hash
 from mapfit.data.shard import Shard
 from mapfit.reducers import add
 from mapfit.reducers.selections import Extremes, Lowest, Union
@@ -34,7 +34,9 @@ def everything(trainer: Trainer, shard: Shard) -> list[Block]:
 def lend(trainer: Trainer, shard: Shard) -> Lowest | None:
     """A few random rows of each class, for shards that lack one."""
     blocks = (_counting(trainer, block) for block in shard)
-    return fold(add, (Lowest.of(LENT_ROWS, block, lots(block.position, 0)) for block in blocks))
+    return fold(
+        add, (Lowest.of(LENT_ROWS, block, uniform_hash(block.position, 0)) for block in blocks)
+    )
 
 
 def support_vectors(trainer: Trainer, guests: Block | None, shard: Shard) -> Union | None:
@@ -80,7 +82,7 @@ class Check:
         )
         near = violation > -NEARLY
         # Where there are too many, a random choice of violators moves the model more evenly.
-        drawn = lots(rows.position, len(self.known)) - 2
+        drawn = uniform_hash(rows.position, len(self.known)) - 2
         keys = np.where(violation > self.trainer.tol / 2, drawn, -violation)
         return Extremes(highest, lowest), Lowest.of(self.limit, rows[near], keys[near])
 
@@ -92,7 +94,7 @@ def held_out_scores(
     assert trainer.without is not None
     vectors, scored = Space(trainer.kernel, support.X), []
     for block in shard:
-        is_drawn = lots(block.position, trainer.without.seed + 1) < share[block.y]
+        is_drawn = uniform_hash(block.position, trainer.without.seed + 1) < share[block.y]
         if rows := block[is_drawn & trainer.without.holds(block.position) & (block.weight > 0)]:
             products = own_products(vectors, support, beta, rows)
             scored.append(Block(products, rows.y, rows.weight / share[rows.y], rows.position))

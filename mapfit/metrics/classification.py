@@ -22,13 +22,13 @@ class Confusion:
         predicted: np.ndarray,
         weight: np.ndarray,
         classes: int,
-        chances: np.ndarray | None,
+        proba: np.ndarray | None,
     ) -> "Confusion":
         cells = y % (classes + 1) * classes + predicted
         counts = np.bincount(cells, weight, (classes + 1) * classes).reshape(-1, classes)
-        if chances is None:
+        if proba is None:
             return cls(counts, None)
-        own = np.where(y >= 0, chances[np.arange(len(y)), y], 0)
+        own = np.where(y >= 0, proba[np.arange(len(y)), y], 0)
         return cls(counts, -weight @ np.log(np.maximum(own, np.finfo(float).eps)))
 
     def report(self, classes: list[Any], guess: int, beta: float = 1.0) -> dict[str, Any]:

@@ -3,14 +3,18 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from mapfit.core.block import Matrix
 from mapfit.core.plain import plain
-from mapfit.core.threads import spread
+from mapfit.core.threads import parallel_map
 from mapfit.data.steps import Step
-from mapfit.models.predictors import Linear, Network, Predictor, Shares
+from mapfit.models.base import Predictor, VotingPredictor
+from mapfit.models.linear import Linear
+from mapfit.models.mlp import Network
+from mapfit.models.onnx.features import Features
 
 
 @plain("member")
@@ -23,17 +27,33 @@ class Member:
     """The ensemble's number for each class that this member saw."""
     steps: list[Step] = field(default_factory=list)
 
+    def graph_vote(self, features: Features, outputs: int, is_soft: bool) -> Any:
+        """Its prediction, or its vote among the ensemble's classes: a tensor or a constant."""
+        graph, predictor = features.graph, self.predictor
+        if predictor is None:
+            return np.eye(outputs)[self.classes]
+        features = functools.reduce(Features.after, self.steps, features)
+        scores = predictor.graph_scores(features)
+        if self.classes is None:
+            return predictor.graph_value(graph, scores)
+        count = predictor.scores(np.zeros((1, len(features.centre)))).shape[1]
+        columns = np.eye(outputs)[self.classes]
+        if is_soft:
+            return graph.MatMul(predictor.graph_proba(graph, scores, count), columns)
+        ranks = predictor.graph_ranks(graph, scores, count)
+        return graph.Gather(columns, graph.ArgMax(ranks, axis=1, keepdims=0))
+
 
 @plain("ensemble")
 @dataclass(frozen=True)
-class Ensemble(Shares):
+class Ensemble(VotingPredictor):
     members: list[Member]
     rule: str
     """"average" for numbers, and for classes a "hard" or a "soft" vote."""
     outputs: int = 1
 
     @property
-    def has_chances(self) -> bool:
+    def has_proba(self) -> bool:
         return self.rule == "soft"
 
     @property
@@ -41,7 +61,7 @@ class Ensemble(Shares):
         return _shares(self.members)
 
     def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
-        def opinion(member: Member) -> np.ndarray:
+        def vote(member: Member) -> np.ndarray:
             if (predictor := member.predictor) is None:
                 return np.ones(1)
             scores = predictor.scores(
@@ -50,15 +70,23 @@ class Ensemble(Shares):
             if member.classes is None:
                 return predictor.value(scores)[:, None]
             if self.rule == "soft":
-                return predictor.chances(scores)
+                return predictor.proba(scores)
             return predictor.decide(scores)[:, None] == np.arange(len(member.classes))
 
         total = np.zeros((X.shape[0], self.outputs))
         for member, share, given in zip(
-            self.members, self.shares, spread(opinion, self.members), strict=True
+            self.members, self.shares, parallel_map(vote, self.members), strict=True
         ):
             total[:, slice(None) if member.classes is None else member.classes] += share * given
         return total
+
+    def graph_scores(self, features: Features) -> str:
+        graph = features.graph
+        votes = (one.graph_vote(features, self.outputs, self.has_proba) for one in self.members)
+        return functools.reduce(graph.Add, map(graph.Mul, votes, self.shares))
+
+    def graph_weights(self, width: int) -> int:
+        return sum(one.predictor.graph_weights(width) for one in self.members if one.predictor)
 
 
 def averaged(members: Sequence[Member]) -> Linear | Network:

@@ -2,7 +2,9 @@
 
 import datetime
 import hashlib
+import importlib
 import json
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -10,18 +12,23 @@ import numpy as np
 import safetensors.numpy
 
 import mapfit
+from mapfit import models
 from mapfit.core import plain
 from mapfit.core.errors import InputError
 from mapfit.core.manifest import ARRAYS, FORMAT_VERSION, MANIFEST, ONNX, seal, verified
-from mapfit.models import ensembles, foreign, ratings, trees  # noqa: F401  They register their classes.
+from mapfit.models import external
 from mapfit.models.model import Model
+
+# Each module here registers its predictors' stored names as it is imported.
+for _module in pkgutil.iter_modules(models.__path__, "mapfit.models."):
+    importlib.import_module(_module.name)
 
 _STATE = ("parameters", "encoding", "predictor", "guess", "threshold", "provenance")
 
 
 def pack(model: Model) -> dict[str, bytes]:
     """The files of one version. A model that cannot be exported has no graph, and says why."""
-    from mapfit.models.onnx_export import ExportError, export
+    from mapfit.models.onnx.export import ExportError, export
 
     arrays: dict[str, np.ndarray] = {}
     state = {name: plain.flatten(getattr(model, name), arrays, name) for name in _STATE}
@@ -45,7 +52,7 @@ def pack(model: Model) -> dict[str, bytes]:
         "training": model.training,
         "metrics": model.metrics,
         "onnx": onnx,
-        "trust": sorted({name for data in skops for name in foreign.needs_trust(data)}),
+        "trust": sorted({name for data in skops for name in external.needs_trust(data)}),
         "files": {
             name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
             for name, data in files.items()

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse, special
 
 from mapfit.core.errors import InputError, quote
+from mapfit.models.linear import Linear
 from mapfit.models.model import Model
-from mapfit.models.predictors import Linear, SupportVectors
+from mapfit.models.svm import SupportVectors
 from mapfit.solvers.svm.kernels import Kernel
 from mapfit.solvers.svm.pairs import signs
 

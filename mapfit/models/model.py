@@ -10,8 +10,9 @@ from mapfit.core.block import Matrix
 from mapfit.core.errors import InputError
 from mapfit.data.encoding import Encoding
 from mapfit.data.rows import Rows
-from mapfit.models.predictors import Predictor, Transformation
+from mapfit.models.base import Predictor
 from mapfit.models.provenance import Provenance
+from mapfit.models.transformation import Transformation
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Model:
         return self.predictor.task if self.encoding.classes is None else "classify"
 
     @property
-    def has_chances(self) -> bool:
-        return self.task == "classify" and self.predictor.has_chances
+    def has_proba(self) -> bool:
+        return self.task == "classify" and self.predictor.has_proba
 
     @property
     def as_encoding(self) -> Encoding:
@@ -55,7 +56,7 @@ class Model:
         if self.task == "regress":
             return self.predictor.value(scores)
         if self.threshold is not None:
-            return (self.chances(scores)[:, 1] > self.threshold).astype(int)
+            return (self.proba(scores)[:, 1] > self.threshold).astype(int)
         return self.predictor.decide(scores)
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
@@ -63,12 +64,12 @@ class Model:
         classes = self.encoding.classes
         return self.decide(scores) if classes is None else classes[self.decide(scores)]
 
-    def chances(self, scores: np.ndarray) -> np.ndarray:
+    def proba(self, scores: np.ndarray) -> np.ndarray:
         """A probability for each class."""
-        self.require_chances()
-        return self.predictor.chances(scores)
+        self.require_proba()
+        return self.predictor.proba(scores)
 
-    def require_chances(self) -> None:
-        if not self.has_chances:
+    def require_proba(self) -> None:
+        if not self.has_proba:
             remedy = ": train it with probability=true" * ("probability" in self.parameters)
             raise InputError(f"this {self.learner} gives no probabilities{remedy}")

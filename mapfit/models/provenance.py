@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapfit.core.folds import Fold
 from mapfit.core.plain import plain
+from mapfit.core.sampling import Fold
 
 
 @plain("row_filter")

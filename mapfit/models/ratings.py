@@ -9,10 +9,13 @@ from scipy import sparse
 from mapfit.core.block import Matrix
 from mapfit.core.jit import compiled
 from mapfit.core.plain import plain
-from mapfit.core.threads import budget, spread
+from mapfit.core.threads import budget, parallel_map
 from mapfit.data.encoding import Encoding
+from mapfit.models.base import Predictor
 from mapfit.models.ensembles import Ensemble
-from mapfit.models.predictors import Linear, Predictor
+from mapfit.models.linear import Linear
+from mapfit.models.onnx.features import Features
+from mapfit.models.onnx.graph import ExportError
 
 
 @plain("ids")
@@ -71,6 +74,11 @@ class Factors(Predictor):
         products = np.einsum("ij,ij->i", self.factors[users], self.factors[self.ids.users + items])
         return self.effects.scores(X) + (products * (users >= 0) * (items >= 0))[:, None]
 
+    def graph_scores(self, features: Features) -> str:
+        graph = features.graph
+        products = graph.ReduceSum(graph.Mul(*map(features.times, self.sides())), [1])
+        return graph.Add(self.effects.graph_scores(features), products)
+
 
 @plain("neighbours")
 @dataclass(frozen=True)
@@ -100,6 +108,9 @@ class Neighbours(Predictor):
     def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
         return self.of_pairs(*self.ids.numbers(X))[:, None]
 
+    def graph_scores(self, features: Features) -> str:
+        raise ExportError("it predicts from the users' own ratings, which are not for phones")
+
     def of_pairs(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         by_item, user_means, item_means = self._tables
         is_known = np.append(np.diff(self.ratings.indptr) > 0, False)[users]
@@ -107,7 +118,7 @@ class Neighbours(Predictor):
         asked = np.flatnonzero(is_known & (items >= 0))
         tables = [(table.indptr, table.indices, table.data) for table in (self.ratings, by_item)]
         parts = np.array_split(asked[np.argsort(users[asked], kind="stable")], 4 * budget())
-        spread(
+        parallel_map(
             lambda part: _add_neighbours(*tables, user_means, self.k, users, items, part, out),
             parts,
         )

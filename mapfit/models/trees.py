@@ -8,17 +8,22 @@ import numpy as np
 from mapfit.core.block import Matrix, dense, some_rows
 from mapfit.core.jit import compiled
 from mapfit.core.plain import plain
-from mapfit.core.threads import spread
-from mapfit.models.predictors import Shares
+from mapfit.core.threads import parallel_map
+from mapfit.models.base import VotingPredictor
+from mapfit.models.onnx.features import Features
+from mapfit.models.onnx.graph import ExportError
 
 CELLS = 1 << 19
+MOST_NODES = 200_000
+"""In a graph."""
 
 
 @plain("trees")
 @dataclass(frozen=True)
-class Trees(Shares):
+class Trees(VotingPredictor):
     """The mean of some trees. A node's first child follows it, and is taken if x <= threshold."""
 
+    compares_float32 = True
     sizes: np.ndarray
     """(trees, 2): each tree's nodes and leaves."""
     feature: np.ndarray
@@ -63,8 +68,39 @@ class Trees(Shares):
                 out[start : start + step],
             )
 
-        spread(add, range(0, len(out), step))
+        parallel_map(add, range(0, len(out), step))
         return out / len(self.sizes)
+
+    def graph_scores(self, features: Features) -> str:
+        if len(self.link) > MOST_NODES:
+            raise ExportError(
+                f"its trees have {len(self.link):,} nodes, above the limit of {MOST_NODES:,}: set"
+                " max_depth"
+            )
+        graph = features.graph
+        is_leaf = self.feature < 0
+        nodes = self.sizes[:, 0]
+        tree = np.repeat(np.arange(len(nodes)), nodes)
+        node = np.arange(len(tree)) - np.repeat(np.cumsum(nodes) - nodes, nodes)
+        # Zeros are left out, except that every leaf must have a value.
+        leaf, output = np.nonzero((self.values != 0) | (np.arange(self.values.shape[1]) == 0))
+        scores = graph.TreeEnsembleRegressor(
+            features.whole(),
+            domain="ai.onnx.ml",
+            n_targets=self.values.shape[1],
+            nodes_treeids=tree.tolist(),
+            nodes_nodeids=node.tolist(),
+            nodes_modes=np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
+            nodes_featureids=np.maximum(self.feature, 0).tolist(),
+            nodes_values=self.threshold.tolist(),
+            nodes_truenodeids=((node + 1) * ~is_leaf).tolist(),
+            nodes_falsenodeids=(self.link * ~is_leaf).tolist(),
+            target_treeids=tree[is_leaf][leaf].tolist(),
+            target_nodeids=node[is_leaf][leaf].tolist(),
+            target_ids=output.tolist(),
+            target_weights=(self.values[leaf, output] / len(nodes)).tolist(),
+        )
+        return graph.Cast(scores, to=graph.real)
 
 
 @compiled

@@ -33,23 +33,23 @@ class Lowest:
 
 @dataclass(frozen=True)
 class Sample:
-    """The `limit` values with the lowest lots: a uniform sample that ignores how rows are split."""
+    """The `limit` values with the lowest random keys: a uniform sample, whatever the shards."""
 
     limit: int
     values: np.ndarray
-    lots: np.ndarray
+    keys: np.ndarray
 
     @classmethod
-    def of(cls, limit: int, values: np.ndarray, lots: np.ndarray) -> "Sample":
-        some = np.argpartition(lots, limit)[:limit] if len(lots) > limit else np.arange(len(lots))
-        chosen = some[np.argsort(lots[some])]
-        return cls(limit, values[chosen], lots[chosen])
+    def of(cls, limit: int, values: np.ndarray, keys: np.ndarray) -> "Sample":
+        some = np.argpartition(keys, limit)[:limit] if len(keys) > limit else np.arange(len(keys))
+        chosen = some[np.argsort(keys[some])]
+        return cls(limit, values[chosen], keys[chosen])
 
     def merge(self, other: "Sample") -> "Sample":
         return Sample.of(
             self.limit,
             np.concatenate([self.values, other.values]),
-            np.append(self.lots, other.lots),
+            np.append(self.keys, other.keys),
         )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mapfit.data.text import Bag, Vocabulary
+from mapfit.data.text import BagOfWords, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class WordCounts:
     """Each word, the rows that hold it, and its uses."""
 
     @classmethod
-    def of(cls, bag: Bag) -> "WordCounts":
+    def of(cls, bag: BagOfWords) -> "WordCounts":
         places, size = bag.counts.indices, len(bag.words)
         rows, uses = np.bincount(places, None, size), np.bincount(places, bag.counts.data, size)
         words = pa.array(bag.words, pa.large_string())

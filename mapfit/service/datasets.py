@@ -19,9 +19,9 @@ from mapfit.data.columns import Columns, Task
 from mapfit.data.listing import find
 from mapfit.data.names import Names, folded
 from mapfit.data.rows import Schema
+from mapfit.driver.job import job
 from mapfit.engines import Session, session
-from mapfit.learners.job import job
-from mapfit.learners.spelling import assignments
+from mapfit.learners.parameter_parsing import assignments
 from mapfit.service import rows
 from mapfit.service.database import Database
 from mapfit.service.errors import Conflict, Forbidden, NotFound

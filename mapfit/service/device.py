@@ -12,7 +12,7 @@ from mapfit.core.block import Block
 from mapfit.core.errors import InputError
 from mapfit.metrics.classification import Confusion
 from mapfit.metrics.regression import Errors
-from mapfit.models.predictors import Network
+from mapfit.models.mlp import Network
 from mapfit.service import tensors
 from mapfit.service.client import Client, Refused, Slice
 from mapfit.service.messages import Settings
@@ -36,7 +36,7 @@ def fit(
     layout = Layout([rows.X.shape[1], *settings.hidden, about["outputs"]], settings.activation)
     random = np.random.default_rng(settings.seed)
     weights = (layout.initial(random) if start is None else start).astype(np.float32)
-    method = minibatch.Method(
+    method = minibatch.OptimiserSettings(
         settings.optimiser, settings.learning_rate, settings.alpha, settings.batch
     )
     losses = minibatch.epochs(
@@ -59,7 +59,7 @@ def train(taken: Slice, settings: Settings, name: str) -> tuple[dict[str, Any], 
     scores = network.scores(test.X).astype(float)
     if classes := about["classes"]:
         found = Confusion.of(
-            test.y, network.decide(scores), test.weight, len(classes), network.chances(scores)
+            test.y, network.decide(scores), test.weight, len(classes), network.proba(scores)
         )
         metrics = found.report(classes, int(np.bincount(rows.y).argmax()))
     else:

@@ -41,7 +41,7 @@ def combined(transforms: Transforms, owner: Dataset, versions: list[Version], ru
                 f"{version} and {versions[0]} encode different columns, categories or words, so"
                 " they cannot be combined"
             )
-        if rule == "average" and model.task == "classify" and not model.has_chances:
+        if rule == "average" and model.task == "classify" and not model.has_proba:
             raise InputError(f"{version} has no probabilities to average: let the models vote")
         if rule == "vote" and model.threshold is not None:
             raise InputError(f"{version} has a threshold, which a vote would lose: average instead")

@@ -22,7 +22,7 @@ import platformdirs
 from mapfit.core import files
 from mapfit.core.errors import InputError
 from mapfit.core.files import PathLike
-from mapfit.store import Shelf, atomic
+from mapfit.store import StoredModel, atomic
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Home:
             path = platformdirs.user_data_path("mapfit") / f"service-{digest}"
         if files.scheme(uri) == "file" and os.path.isfile(uri):
             raise InputError(f"{store} is a file, and a store is a folder of models")
-        if files.scheme(uri) == "file" and Shelf(uri).versions():
+        if files.scheme(uri) == "file" and StoredModel(uri).versions():
             raise InputError(f"{store} is one model: name the folder that holds it")
         for own in (path, path / "tokens", path / "datasets"):
             own.mkdir(mode=0o700, parents=True, exist_ok=True)

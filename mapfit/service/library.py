@@ -27,7 +27,7 @@ from mapfit.service.errors import Conflict, NotFound
 from mapfit.service.home import Home
 from mapfit.service.limits import MAX_MODELS
 from mapfit.service.messages import Reference
-from mapfit.store import Shelf, Version, entries
+from mapfit.store import StoredModel, Version, entries
 
 log = logging.getLogger("mapfit")
 
@@ -52,9 +52,11 @@ class Library:
                 found.append(summary | {"dataset": dataset})
         lives = {name: self._live(name) for name in {entry["name"] for entry in found}}
         for name in [] if owner else set(self._names()) - indexed:
-            shelf, live = self._shelf(name), self._live(name)
+            stored_model, live = self._shelf(name), self._live(name)
             lives[name] = live
-            for version in shelf.versions() if every or not live else [Version(shelf, live)]:
+            for version in (
+                stored_model.versions() if every or not live else [Version(stored_model, live)]
+            ):
                 with suppress(InputError):  # `mapfit models` reports what is damaged.
                     found.append(_summary(version, "job") | {"dataset": None})
         found.sort(key=lambda entry: (entry["dataset"] is None, entry["created"]), reverse=True)
@@ -65,13 +67,13 @@ class Library:
     def version(self, wanted: Reference) -> Version:
         if wanted.name not in self._names():
             raise NotFound(f"there is no model named {quote(wanted.name)}")
-        shelf, number = self._shelf(wanted.name), wanted.version or self._live(wanted.name)
+        stored_model, number = self._shelf(wanted.name), wanted.version or self._live(wanted.name)
         if number is None:
             raise NotFound(f"{quote(wanted.name)} has no live version: name a version")
-        folder = f"{shelf.uri}/{number}"
+        folder = f"{stored_model.uri}/{number}"
         if MANIFEST not in entries(folder) or not is_within(self._home, f"{folder}/{MANIFEST}"):
             raise NotFound(f"{quote(wanted.name)} has no version {number}")
-        return Version(shelf, number)
+        return Version(stored_model, number)
 
     def copy(self, version: Version, file: str) -> tuple[Path, str]:
         """A checked copy of one of its files on local disk, and its SHA-256."""
@@ -91,30 +93,30 @@ class Library:
 
     def add(self, owner: tables.Dataset, kind: str, model: Model) -> tuple[dict[str, Any], bool]:
         """Store a model, unless an equal one is there. Returns its summary, and if it is new."""
-        shelf = self._shelf(f"{owner.uid}.{kind}")
-        of_shelf = tables.Model.name == shelf.name
+        stored_model = self._shelf(f"{owner.uid}.{kind}")
+        of_shelf = tables.Model.name == stored_model.name
         same = select(tables.Model.summary).where(
             of_shelf, tables.Model.fingerprint == model.training["fingerprint"]
         )
         with self._changing, self._database.begin() as records:
-            self._mend(records, owner, shelf)
+            self._mend(records, owner, stored_model)
             if known := records.scalar(same):
                 return known | {"dataset": owner.name}, False
             if (records.scalar(select(func.count()).where(of_shelf)) or 0) >= MAX_MODELS:
-                raise Conflict(f"{shelf.name} holds the limit of {MAX_MODELS:,} models")
-            records.add(row := _row(owner, shelf.add(model)))
+                raise Conflict(f"{stored_model.name} holds the limit of {MAX_MODELS:,} models")
+            records.add(row := _row(owner, stored_model.add(model)))
         return row.summary | {"dataset": owner.name}, True
 
     def promote(self, name: str, number: int) -> None:
-        shelf = self._shelf(name)
-        shelf.promote(Version(shelf, number))
+        stored_model = self._shelf(name)
+        stored_model.promote(Version(stored_model, number))
 
     def remove(self, version: Version) -> None:
-        shelf = version.shelf
+        stored_model = version.stored_model
         with self._changing:
-            if version == shelf.live() and len(shelf.versions()) > 1:
+            if version == stored_model.live() and len(stored_model.versions()) > 1:
                 raise Conflict(f"{version} is live: promote another first, or remove the others")
-            shelf.remove(version)
+            stored_model.remove(version)
         self.mend()
 
     def mend(self) -> set[str]:
@@ -127,23 +129,23 @@ class Library:
                 self._mend(records, owners[name.rpartition(".")[0]], self._shelf(name))
         return names
 
-    def _mend(self, records: Session, owner: tables.Dataset, shelf: Shelf) -> None:
-        of_shelf = tables.Model.name == shelf.name
+    def _mend(self, records: Session, owner: tables.Dataset, stored_model: StoredModel) -> None:
+        of_shelf = tables.Model.name == stored_model.name
         indexed = set(records.scalars(select(tables.Model.version).where(of_shelf)))
-        stored = set(shelf.numbers())
+        stored = set(stored_model.numbers())
         if gone := indexed - stored:
             records.execute(delete(tables.Model).where(of_shelf, tables.Model.version.in_(gone)))
         for number in sorted(stored - indexed):
             with suppress(InputError):  # It is damaged, or on S3 not yet whole.
-                records.add(_row(owner, Version(shelf, number)))
+                records.add(_row(owner, Version(stored_model, number)))
 
     def _names(self) -> list[str]:
         store = self._home.store
         visible = (name for name in entries(store) if not name.startswith("."))
         return [name for name in visible if is_within(self._home, f"{store}/{name}")]
 
-    def _shelf(self, name: str) -> Shelf:
-        return Shelf(f"{self._home.store}/{name}", name)
+    def _shelf(self, name: str) -> StoredModel:
+        return StoredModel(f"{self._home.store}/{name}", name)
 
     def _live(self, name: str) -> int | None:
         try:
@@ -155,7 +157,7 @@ class Library:
 
 
 def _row(owner: tables.Dataset, version: Version) -> tables.Model:
-    manifest, name = version.manifest, version.shelf.name
+    manifest, name = version.manifest, version.stored_model.name
     return tables.Model(
         dataset_id=owner.id,
         name=name,
@@ -168,7 +170,7 @@ def _row(owner: tables.Dataset, version: Version) -> tables.Model:
 def _summary(version: Version, kind: str) -> dict[str, Any]:
     manifest = version.manifest
     return {
-        "name": version.shelf.name,
+        "name": version.stored_model.name,
         "version": version.number,
         "kind": kind,
         **{key: manifest[key] for key in ("learner", "task", "label", "created", "files")},

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mapfit.core.errors import InputError
+from mapfit.models.mlp import Network
 from mapfit.models.model import Model
-from mapfit.models.predictors import Network
 from mapfit.service import tensors
 from mapfit.service.limits import MAX_WEIGHTS
 from mapfit.service.messages import Settings, Upload

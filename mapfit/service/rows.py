@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mapfit.core.folds import HOLD_OUT, Fold
 from mapfit.core.rounds import Round
+from mapfit.core.sampling import HOLD_OUT, Fold
 from mapfit.data.arrow_types import is_vector
 from mapfit.data.columnar import Origin
 from mapfit.data.columns import Columns
@@ -19,8 +19,8 @@ from mapfit.data.rows import Label, Rows, Schema
 from mapfit.data.shard import Shard
 from mapfit.data.table import Batch
 from mapfit.data.writing import arrow_file
+from mapfit.driver import sharding
 from mapfit.engines import Session
-from mapfit.learners import sharding
 from mapfit.mappers import survey
 from mapfit.reducers import add, concatenate
 from mapfit.service.home import write_durably

@@ -19,9 +19,10 @@ from mapfit.data.columns import Task
 from mapfit.data.encoding import Encoding
 from mapfit.data.names import Names
 from mapfit.data.rows import Rows
+from mapfit.driver import scoring
+from mapfit.driver.job import job
 from mapfit.engines import session
-from mapfit.learners import scoring, spelling
-from mapfit.learners.job import job
+from mapfit.learners import parameter_parsing
 from mapfit.mappers.scoring import evaluate_rows
 from mapfit.models.model import Model
 from mapfit.reducers import add
@@ -144,7 +145,7 @@ class Transforms:
         )
 
     def _fit(self, owner: Dataset, recipe: Recipe, identifier: str) -> Transform:
-        steps: list[Any] = list(map(spelling.step, recipe.step))
+        steps: list[Any] = list(map(parameter_parsing.parse_step, recipe.step))
         folder = self._home.dataset(owner.uid)
         texts = [name for name in owner.options["text"] if name in (recipe.columns or [name])]
         options = owner.options | recipe.model_dump(include={"scale", "text_mode", "vocabulary"})

@@ -26,7 +26,7 @@ STEEP = 100
 
 @plain("line")
 @dataclass
-class Line:
+class LineSearch:
     """A line search for a step that meets the Wolfe conditions.
 
     `short` and `long` bracket the step: they are the longest that was too short, and the shortest
@@ -114,7 +114,7 @@ class Descent:
     value: float = np.inf
     gradient: np.ndarray = field(default_factory=lambda: np.zeros(0))
     preconditioner: Preconditioner | None = None
-    line: Line | None = None
+    line: LineSearch | None = None
     moves: list[np.ndarray] = field(default_factory=list)
     changes: list[np.ndarray] = field(default_factory=list)
     """The last moves of the point, and the changes of the gradient that went with them."""
@@ -186,7 +186,9 @@ class Descent:
 
     def _start_line_search(self, direction: np.ndarray, slope: float, step: float = 1.0) -> None:
         self.distance = float(np.sqrt(abs(slope) / self.unit))
-        self.line = Line(direction, slope, step, 0.2 if self.method == "cg" else 0.9, 0.0, slope)
+        self.line = LineSearch(
+            direction, slope, step, 0.2 if self.method == "cg" else 0.9, 0.0, slope
+        )
         self.line.is_stiff = self.is_stiff
         if self.distance <= self.tol:
             self.status = "converged"

@@ -12,7 +12,7 @@ OVERSAMPLING = 2
 
 @plain("krylov")
 @dataclass
-class Krylov:
+class BlockLanczos:
     """Block Lanczos with thick restarts, as a state that asks for the product with `block`."""
 
     count: int
@@ -28,7 +28,7 @@ class Krylov:
     status: str = "running"
 
     @classmethod
-    def start(cls, width: int, count: int, tol: float, max_iter: int, seed: int) -> "Krylov":
+    def start(cls, width: int, count: int, tol: float, max_iter: int, seed: int) -> "BlockLanczos":
         block = np.random.default_rng(seed).standard_normal(
             (width, min(width, count + OVERSAMPLING))
         )

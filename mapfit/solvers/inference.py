@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from mapfit.solvers.glm.frame import Frame
+from mapfit.solvers.glm.standardisation import Standardisation
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Inference:
 
 
 def infer(
-    root: np.ndarray, frame: Frame, is_free: np.ndarray, coef: np.ndarray, cutoff: float
+    root: np.ndarray, frame: Standardisation, is_free: np.ndarray, coef: np.ndarray, cutoff: float
 ) -> Inference:
     """`root' root` is the Hessian in the frame. Relative singular values below `cutoff` are zero.
 
@@ -49,7 +49,7 @@ def infer(
     return Inference(solution[:, :, 0], np.linalg.norm(solution[:, :, 1:], axis=2), rank)
 
 
-def root_of(hessian: np.ndarray) -> np.ndarray:
+def hessian_root(hessian: np.ndarray) -> np.ndarray:
     scale = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
     values, vectors = np.linalg.eigh(hessian / scale / scale[:, None])
     return np.asarray(np.sqrt(values * (values > 1e-12))[:, None] * vectors.T * scale)

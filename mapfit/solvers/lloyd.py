@@ -5,7 +5,7 @@ from scipy import sparse
 
 from mapfit.core.block import Block, Matrix, dense, some_rows, squared_lengths
 from mapfit.core.jit import compiled, reordered
-from mapfit.core.products import times
+from mapfit.core.matmul import matmul
 
 BATCH_CELLS = 1 << 17
 """Scores are computed for this many pairs of a row and a centre at a time."""
@@ -25,7 +25,7 @@ class Centres:
         step = max(64, BATCH_CELLS // len(self.points))
         for part in (slice(at, at + step) for at in range(0, len(labels), step)):
             rows = some_rows(X, part)
-            products = times(rows, self._coef).T if sparse.issparse(X) else self._coef.T @ rows.T
+            products = matmul(rows, self._coef).T if sparse.issparse(X) else self._coef.T @ rows.T
             _argmin_scores(np.ascontiguousarray(products), self._bias, labels[part])
         return labels
 
@@ -63,7 +63,7 @@ def sums_by_label(X: Matrix, labels: np.ndarray, weight: np.ndarray, count: int)
     return sums
 
 
-def seeded(rows: Block, count: int, random: np.random.Generator) -> np.ndarray:
+def kmeans_plusplus(rows: Block, count: int, random: np.random.Generator) -> np.ndarray:
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007) on a few weighted rows."""
     X = rows.X if sparse.issparse(rows.X) else rows.X - rows.X.mean(axis=0)
     lengths = squared_lengths(X)

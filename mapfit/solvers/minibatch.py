@@ -18,7 +18,7 @@ EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
-class Method:
+class OptimiserSettings:
     optimiser: str
     """"sgd", "momentum", or "adam" (Kingma and Ba, 2015)."""
     rate: float
@@ -31,7 +31,7 @@ def epochs(
     weights: np.ndarray,
     loss: Loss,
     rows: Block,
-    method: Method,
+    method: OptimiserSettings,
     random: np.random.Generator,
 ) -> Iterator[float]:
     """Improve `weights` in place, and yield the mean loss of each pass over the rows."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from mapfit.core.plain import plain
-from mapfit.core.threads import spread
+from mapfit.core.threads import parallel_map
 
 
 class Preconditioner(Protocol):
@@ -63,19 +63,19 @@ class Cholesky:
 
 @plain("blocks")
 @dataclass(frozen=True)
-class Blocks:
+class BlockDiagonal:
     """A Hessian for each output, and nothing between outputs. Inverses are faster to apply."""
 
     inverses: np.ndarray
 
     @classmethod
-    def of(cls, hessians: np.ndarray) -> "Blocks":
+    def of(cls, hessians: np.ndarray) -> "BlockDiagonal":
         def inverse(hessian: np.ndarray) -> np.ndarray:
             part = Cholesky.of(hessian)
             lower = linalg.lapack.dpotri(part.factor.T, lower=True)[0]
             return (lower + np.tril(lower, -1).T) / part.scale / part.scale[:, None]
 
-        return cls(np.array(spread(inverse, list(hessians))))
+        return cls(np.array(parallel_map(inverse, list(hessians))))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         solved = np.matmul(self.inverses, np.ascontiguousarray(gradient.T)[:, :, None])[:, :, 0].T

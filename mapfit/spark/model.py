@@ -25,7 +25,7 @@ import mapfit
 from mapfit.core.errors import InputError, quote
 from mapfit.data.names import Names
 from mapfit.engines.spark import active_session, on_workers
-from mapfit.mappers.frames import predict_batches, prediction_type
+from mapfit.mappers.spark_batches import predict_batches, prediction_type
 
 
 def column(name: str) -> Any:
@@ -56,7 +56,7 @@ class MapfitModel(SparkModel, Columns, MLReadable, MLWritable):
             outputs = {self.getPredictionCol(): array_to_vector("raw")}
         if model.encoding.classes is not None:
             outputs[self.getRawPredictionCol()] = array_to_vector("raw")
-        if model.has_chances:
+        if model.has_proba:
             outputs[self.getProbabilityCol()] = array_to_vector("probabilities")
         if taken := outputs.keys() & set(dataset.columns):
             raise InputError(f"the data frame already has a column {quote(min(taken))}")

@@ -1,5 +1,12 @@
 """Versioned, atomic publishing of models on local disk, HDFS and S3."""
 
-from mapfit.store.versions import Shelf, Version, entries, opening_live, resolve, shelves
+from mapfit.store.versions import (
+    StoredModel,
+    Version,
+    entries,
+    opening_live,
+    resolve,
+    stored_models,
+)
 
-__all__ = ["Shelf", "Version", "entries", "opening_live", "resolve", "shelves"]
+__all__ = ["StoredModel", "Version", "entries", "opening_live", "resolve", "stored_models"]

@@ -49,14 +49,14 @@ def opening_live() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Version:
-    shelf: "Shelf"
+    stored_model: "StoredModel"
     number: int
 
     def __str__(self) -> str:
-        return f"{self.shelf.name}@{self.number}"
+        return f"{self.stored_model.name}@{self.number}"
 
     def _read(self, file: str) -> bytes:
-        return files.read(f"{self.shelf.uri}/{self.number}/{file}")
+        return files.read(f"{self.stored_model.uri}/{self.number}/{file}")
 
     @cached_property
     def _manifest_text(self) -> bytes:
@@ -94,7 +94,7 @@ class Version:
         return unpack(str(self), self.manifest, self._read)
 
 
-class Shelf:
+class StoredModel:
     """All versions of one model."""
 
     def __init__(self, location: PathLike, name: str | None = None) -> None:
@@ -201,7 +201,7 @@ class Shelf:
         self, model: "Model", gate: Callable[[Version], str | None] | None = None
     ) -> tuple[Version, str | None]:
         """Store a model and make it live. Returns its version, and the reason if it is not live."""
-        from mapfit.models.foreign import untrusted
+        from mapfit.models.external import untrusted
 
         version = self.add(model)
 
@@ -235,24 +235,26 @@ class Shelf:
 def resolve(location: PathLike) -> Version:
     """The version that NAME@N pins, or the live version of NAME."""
     if pinned := re.fullmatch(r"(.+)@([0-9]+)", str(location)):
-        return Version(Shelf(pinned[1]), int(pinned[2]))
-    shelf = Shelf(location)
-    if live := shelf.live():
+        return Version(StoredModel(pinned[1]), int(pinned[2]))
+    stored_model = StoredModel(location)
+    if live := stored_model.live():
         return live
-    if versions := shelf.versions():
-        raise InputError(f"{shelf.name} has no live version: run mapfit promote {versions[-1]}")
-    raise InputError(f"{shelf.name}: there is no model here")
+    if versions := stored_model.versions():
+        raise InputError(
+            f"{stored_model.name} has no live version: run mapfit promote {versions[-1]}"
+        )
+    raise InputError(f"{stored_model.name}: there is no model here")
 
 
-def shelves(store: PathLike) -> list[Shelf]:
+def stored_models(store: PathLike) -> list[StoredModel]:
     """The models in a store. A model's own folder counts as a store of one."""
-    root = Shelf(store)
+    root = StoredModel(store)
     filesystem, path = files.locate(root.uri)
     if not filesystem.exists(path):
         raise InputError(f"{root.name}: no such folder")
     inside = [
-        Shelf(f"{root.name}/{name}")
+        StoredModel(f"{root.name}/{name}")
         for name in sorted(entries(root.uri))
         if not name.startswith(".")
     ]
-    return [shelf for shelf in (root, *inside) if shelf.versions()]
+    return [stored_model for stored_model in (root, *inside) if stored_model.versions()]

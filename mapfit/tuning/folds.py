@@ -11,16 +11,16 @@ import joblib
 import numpy as np
 
 from mapfit.core.errors import InputError, quote
-from mapfit.core.folds import CROSS_VALIDATION, lots
 from mapfit.core.rounds import Round
+from mapfit.core.sampling import CROSS_VALIDATION, uniform_hash
 from mapfit.data import cells
 from mapfit.data.cells import Cells
 from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
 from mapfit.data.shard import Shard
+from mapfit.driver import sharding
+from mapfit.driver.job import Job
 from mapfit.engines import Session
-from mapfit.learners import sharding
-from mapfit.learners.job import Job
 from mapfit.mappers import chunks, survey
 from mapfit.reducers import add, concatenate
 
@@ -77,7 +77,7 @@ class Folds:
         elif job.profile.rows < count:
             raise InputError(f"{job.profile.rows} rows are too few for {count} folds")
         elif self.stratified or job.encoding.classes is None:
-            draw = functools.partial(_dealt, job.dealing(count, self.seed))
+            draw = functools.partial(_dealt, job.stratified_split(count, self.seed))
         writing = Round(functools.partial(_write, draw, job.session.folder()), concatenate)
         starts, uris = zip(*job.session.run(writing, shards, "drawing folds") or (), strict=True)
         splits = [Split((*range(k), *range(k + 1, count)), (k,)) for k in range(count)]
@@ -149,11 +149,14 @@ def _balanced(sizes: Counter[str], count: int) -> dict[str, int]:
 
 def _at_random(count: int, seed: int, shard: Shard) -> Drawn:
     for block in shard:
-        yield block.position, (lots(block.position, CROSS_VALIDATION + seed) * count).astype(int)
+        yield (
+            block.position,
+            (uniform_hash(block.position, CROSS_VALIDATION + seed) * count).astype(int),
+        )
 
 
-def _dealt(dealing: chunks.Dealing, shard: Shard) -> Drawn:
-    return ((block.position, owners) for block, owners in dealing.dealt(shard))
+def _dealt(stratified_split: chunks.StratifiedSplit, shard: Shard) -> Drawn:
+    return ((block.position, owners) for block, owners in stratified_split.dealt(shard))
 
 
 def _by_time(cuts: np.ndarray, shard: Shard) -> Drawn:

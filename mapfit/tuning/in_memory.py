@@ -18,7 +18,7 @@ from mapfit.core.rounds import Round
 from mapfit.engines import Session, remote
 from mapfit.engines.local import machine_memory
 from mapfit.learners.batched_fit import Trained, attempt, fit_many
-from mapfit.mappers import members
+from mapfit.mappers import ensemble_members
 from mapfit.reducers import concatenate
 from mapfit.tuning import scorers
 from mapfit.tuning.candidates import is_builtin, unfitted
@@ -47,7 +47,7 @@ class Samples:
         return {} if self.weight is None else {f"{prefix}sample_weight": self.weight}
 
     def fit(self, estimator: Any) -> Any:
-        estimator.fit(self.X, self.y, **self.weights(members.last_step(estimator)[0]))
+        estimator.fit(self.X, self.y, **self.weights(ensemble_members.last_step(estimator)[0]))
         return estimator
 
     def safe_from(self, stage: Any) -> "Samples":
@@ -133,12 +133,12 @@ def run(
         at_once = min(at_once, max(1, machine_memory() // (COPIES * (len(pickled) + read_bytes))))
     stages = [stage for one in candidates for stage in one.stages]
     in_subprocess = workers.in_process and min(at_once, len(tasks)) > 1
-    in_subprocess = in_subprocess and any(map(members.needs_own_process, stages))
+    in_subprocess = in_subprocess and any(map(ensemble_members.needs_own_process, stages))
     source: Loader | str = load
     if in_subprocess or not workers.in_process:
         files.write(source := f"{session.folder()}/rows", pickled)
     mapper = functools.partial(_run_tasks, source)
-    mapper = functools.partial(members.in_process, mapper) if in_subprocess else mapper
+    mapper = functools.partial(ensemble_members.in_process, mapper) if in_subprocess else mapper
     for at in range(0, len(tasks), TASKS_PER_SLOT * at_once):
         wave = tasks[at : at + TASKS_PER_SLOT * at_once]
         # With no cap to keep, single tasks let each slot take the next when it is free.

@@ -14,11 +14,11 @@ from mapfit.core.errors import InputError
 from mapfit.core.rounds import fold
 from mapfit.data.dataset import Dataset
 from mapfit.data.shard import Shard
+from mapfit.driver import inputs
+from mapfit.driver.job import Job
 from mapfit.engines import session
-from mapfit.learners import inputs
 from mapfit.learners.base import Classifier, Estimator, Regressor
 from mapfit.learners.batched_fit import Trained, attempt
-from mapfit.learners.job import Job
 from mapfit.mappers import scoring
 from mapfit.metrics import ALL_METRICS, LOWER_IS_BETTER
 from mapfit.metrics.classification import Confusion, Ranking
@@ -167,7 +167,7 @@ class Metrics:
             model.guess,
             lambda: model.decide(scores),
             lambda: scoring.margins(scores),
-            lambda: model.chances(scores) if model.has_chances else None,
+            lambda: model.proba(scores) if model.has_proba else None,
         )
 
     def _sums(

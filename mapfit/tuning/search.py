@@ -17,14 +17,14 @@ from sklearn.utils.metaestimators import available_if
 from mapfit.core.errors import InputError
 from mapfit.data.columns import Task
 from mapfit.data.dataset import Dataset
+from mapfit.driver import checkpoint, inputs
 from mapfit.engines import EngineLike, Session, session
-from mapfit.learners import checkpoint, inputs
-from mapfit.learners.alchemy import as_ensemble
+from mapfit.learners.alchemy.estimators import as_ensemble
 from mapfit.learners.base import Estimator
 from mapfit.learners.batched_fit import attempt
 from mapfit.learners.parameters import estimator, seed
-from mapfit.learners.steps import Transformer
-from mapfit.mappers.members import last_step
+from mapfit.learners.preprocessing import Transformer
+from mapfit.mappers.ensemble_members import last_step
 from mapfit.tuning import folds, in_memory, results
 from mapfit.tuning.candidates import Candidate, is_builtin, stages_of
 from mapfit.tuning.fingerprint import fingerprint

@@ -14,11 +14,11 @@ from mapfit.core.errors import InputError
 from mapfit.data.cells import Cells
 from mapfit.data.dataset import Dataset
 from mapfit.data.shard import Shard
+from mapfit.driver.job import Job
 from mapfit.engines import Session
 from mapfit.learners.base import DataNeeds
 from mapfit.learners.batched_fit import Trained, attempt, can_share_folds, fit_many
-from mapfit.learners.job import Job
-from mapfit.models.foreign import readable
+from mapfit.models.external import readable
 from mapfit.models.model import Model
 from mapfit.reducers import concatenate
 from mapfit.tuning import in_memory, scorers

@@ -67,12 +67,12 @@ def test_after_sigkill_every_acknowledged_upload_is_there(tmp_path):
                 records.execute("DELETE FROM model WHERE version = 3")
             with service, service.client() as reader:
                 indexed = set(records.execute("SELECT name, version FROM model"))
-                (shelf,) = store.shelves(service.store)
-                assert {number for _, number in indexed} == set(shelf.numbers())
+                (stored_model,) = store.stored_models(service.store)
+                assert {number for _, number in indexed} == set(stored_model.numbers())
                 assert not upload(reader, like, 0)[0]["new"]
     for (name, number), weights in acknowledged.items():
         assert (name, number) in indexed
-        assert (store.Version(shelf, number).load().predictor.weights == weights).all()
+        assert (store.Version(stored_model, number).load().predictor.weights == weights).all()
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "mariadb"])

@@ -154,10 +154,8 @@ def test_an_ensemble_is_served_like_any_model(service, admin, shop, rule):
     scored = admin.post("/model/create-ensemble", **asked, save=False)
     assert len(admin.get("/model/list-model", dataset=shop)) == 3
     saved, rows = admin.post("/model/create-ensemble", **asked), held_out(admin, shop)
-    chances = np.array([run(admin, one, rows)["probabilities"][:, 1] for one in models])
-    labels = np.where(
-        (chances > 0.5 if rule == "vote" else chances).mean(axis=0) > 0.5, "yes", "no"
-    )
+    proba = np.array([run(admin, one, rows)["probabilities"][:, 1] for one in models])
+    labels = np.where((proba > 0.5 if rule == "vote" else proba).mean(axis=0) > 0.5, "yes", "no")
     assert (run(admin, saved, rows)["label"] == labels).all()
     assert (
         scored["metrics"]["accuracy"]

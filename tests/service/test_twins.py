@@ -97,7 +97,7 @@ def test_the_optimisers_are_scikit_learns(optimiser):
         nesterovs_momentum=False,
     )
     np.testing.assert_allclose(
-        network.chances(network.scores(X)), peer.fit(X, y).predict_proba(X), atol=1e-5
+        network.proba(network.scores(X)), peer.fit(X, y).predict_proba(X), atol=1e-5
     )
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from scipy import sparse, special
 
 from mapfit.core.block import Matrix, dense, some_rows
-from mapfit.solvers.glm.frame import Frame
+from mapfit.solvers.glm.standardisation import Standardisation
 
 BATCH_CELLS = 1 << 22
 """Rows are taken in batches, whose temporary arrays hold about this many numbers."""
 
 
 def softmax_grams(
-    frame: Frame, X: Matrix, scores: np.ndarray, weight: np.ndarray, float32: bool = False
+    frame: Standardisation, X: Matrix, scores: np.ndarray, weight: np.ndarray, float32: bool = False
 ) -> np.ndarray:
     """The Gram matrix of each pair of classes, (pairs, width + 1, width + 1)."""
     classes = scores.shape[1]

@@ -7,8 +7,8 @@ import numpy as np
 
 from mapfit.core.plain import plain
 from mapfit.solvers.glm import hessian
-from mapfit.solvers.glm.frame import Frame
 from mapfit.solvers.glm.losses import Loss
+from mapfit.solvers.glm.standardisation import Standardisation
 
 
 @plain("glm_objective")
@@ -16,7 +16,7 @@ from mapfit.solvers.glm.losses import Loss
 class Objective:
     loss: Loss
     penalty: float
-    frame: Frame
+    frame: Standardisation
     is_free: np.ndarray
     """Which coefficients may move: not those of constant columns, nor an unwanted intercept."""
     reach: np.ndarray

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from mapfit.core.block import Matrix
+from mapfit.core.matmul import rmatmul
 from mapfit.core.plain import plain
-from mapfit.core.products import transposed_times
 from mapfit.solvers.descent import Descent
 from mapfit.solvers.glm.losses import Squared
 from mapfit.solvers.glm.objective import Objective
@@ -43,8 +43,8 @@ class Magnitudes:
         slopes = np.abs(slopes)
         if sparse.issparse(X):
             cells = np.abs(X.data - origin[X.indices] if origin.any() else X.data)
-            absolute = transposed_times(X, slopes, cells)
-            return cls(absolute, transposed_times(X, slopes, np.sign(cells, out=cells)))
+            absolute = rmatmul(X, slopes, cells)
+            return cls(absolute, rmatmul(X, slopes, np.sign(cells, out=cells)))
         absolute, support = np.zeros((2, X.shape[1], slopes.shape[1]))
         step = max(64, 2**15 // max(X.shape[1], 1))  # These rows stay in the processor's cache.
         for rows in (slice(at, at + step) for at in range(0, len(X), step)):

@@ -8,19 +8,19 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from mapfit.core.block import Block, some_rows
-from mapfit.core.folds import lots
-from mapfit.core.products import times, transposed_times
-from mapfit.solvers.glm.frame import Frame
+from mapfit.core.matmul import matmul, rmatmul
+from mapfit.core.sampling import uniform_hash
 from mapfit.solvers.glm.hessian import softmax_grams
 from mapfit.solvers.glm.losses import Loss, Softmax
 from mapfit.solvers.glm.outliers import Magnitudes
+from mapfit.solvers.glm.standardisation import Standardisation
 
 Sums: TypeAlias = dict[str, Any]
 Curvature: TypeAlias = Literal["full", "blocks", "diagonal", "expected"]
 
 
 @dataclass(frozen=True)
-class Query:
+class SumsRequest:
     """Asks for `loss` and its `gradient` at some raw coefficients, without the penalty.
 
     With `curvature`, the sums also hold `grams` in the frame's coordinates: those that make up
@@ -36,7 +36,7 @@ class Query:
     cells: Sequence[int] | None = None
     """In cross-validation, the cells of rows that this fit may see."""
     curvature: Curvature | None = None
-    frame: Frame | None = None
+    frame: Standardisation | None = None
     stride: int = 1
     """Curvature only steers. Above 1, it comes from one row in this many, in float32."""
     origin: np.ndarray | None = None
@@ -66,7 +66,7 @@ class Query:
         return tile.weight if self.class_weight is None else tile.weight * self.class_weight[tile.y]
 
 
-def answer(queries: list[Query], tile: Block) -> list[Sums]:
+def answer(queries: list[SumsRequest], tile: Block) -> list[Sums]:
     """The tile's share of each query, which is empty if it may not see the tile."""
     if len(queries) == 1 and queries[0].cells is None:
         return _answer(queries, tile)
@@ -80,10 +80,10 @@ def answer(queries: list[Query], tile: Block) -> list[Sums]:
     return [answers[key] if key else {} for key in keys]
 
 
-def _answer(queries: list[Query], tile: Block) -> list[Sums]:
+def _answer(queries: list[SumsRequest], tile: Block) -> list[Sums]:
     """All queries share the two matrix products."""
     coef = np.hstack([query.coef for query in queries])
-    scores = times(tile.X, coef[:-1]) + coef[-1]
+    scores = matmul(tile.X, coef[:-1]) + coef[-1]
     slopes = np.empty_like(scores)
     ends = np.cumsum([query.loss.outputs for query in queries])
     spans = [slice(end - query.loss.outputs, end) for query, end in zip(queries, ends, strict=True)]
@@ -97,13 +97,13 @@ def _answer(queries: list[Query], tile: Block) -> list[Sums]:
             | _curvature(query, tile, scores[:, span], weight)
             | _diagnostics(query, tile, scores[:, span], slopes[:, span], weight)
         )
-    gradient = np.vstack([transposed_times(tile.X, slopes), slopes.sum(axis=0)])
+    gradient = np.vstack([rmatmul(tile.X, slopes), slopes.sum(axis=0)])
     return [
         sums | {"gradient": gradient[:, span]} for sums, span in zip(answers, spans, strict=True)
     ]
 
 
-def _curvature(query: Query, tile: Block, scores: np.ndarray, weight: np.ndarray) -> Sums:
+def _curvature(query: SumsRequest, tile: Block, scores: np.ndarray, weight: np.ndarray) -> Sums:
     loss = query.loss
     frame = query.frame
     X = tile.X
@@ -134,7 +134,7 @@ def _curvature(query: Query, tile: Block, scores: np.ndarray, weight: np.ndarray
 
 
 def _diagnostics(
-    query: Query, tile: Block, scores: np.ndarray, slopes: np.ndarray, weight: np.ndarray
+    query: SumsRequest, tile: Block, scores: np.ndarray, slopes: np.ndarray, weight: np.ndarray
 ) -> Sums:
     """What a fit needs to detect outliers, and to follow their curvature."""
     if query.origin is None:
@@ -146,14 +146,14 @@ def _diagnostics(
     if query.monitor and query.frame:
         totals = np.abs(slopes).sum(axis=1, keepdims=True)
         curvature = query.loss.curvature(scores, tile.y) * weight[:, None]
-        sums["moment"] = np.append(transposed_times(tile.X, totals), totals.sum())
+        sums["moment"] = np.append(rmatmul(tile.X, totals), totals.sum())
         sums["diagonals"] = query.frame.gram_diagonal(tile.X, curvature)
     return sums
 
 
-def _blocks(frame: Frame, tile: Block, curvature: np.ndarray, stride: int) -> Sums:
+def _blocks(frame: Standardisation, tile: Block, curvature: np.ndarray, stride: int) -> Sums:
     """Each output's Gram matrix, from the rows that count most for it, and its exact diagonal."""
-    uniform = lots(tile.position, 0)
+    uniform = uniform_hash(tile.position, 0)
     grams = []
     for weight in curvature.T:
         probability = (

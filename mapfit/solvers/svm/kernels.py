@@ -10,7 +10,7 @@ from scipy import sparse
 from mapfit.core.block import Matrix
 from mapfit.core.jit import compiled, reordered
 from mapfit.core.plain import plain
-from mapfit.core.threads import budget, spread
+from mapfit.core.threads import budget, parallel_map
 from mapfit.solvers.svm import panels
 from mapfit.solvers.svm.panels import Formula, Points
 
@@ -87,7 +87,7 @@ class Space:
         """K(rows, rows) in the bytes of `room`, its rows padded to a whole number of panels."""
         points, out = self.exact if exact else self.float32, self._blank(len(rows), exact, room)
         formula = self.kernel.formula
-        spread(
+        parallel_map(
             lambda part: panels.fill_block(formula, points, rows, part.start, part.stop, out),
             _parts(len(rows), len(rows)),
         )
@@ -127,7 +127,7 @@ class Space:
         here, there = (self.exact, other.exact) if exact else (self.float32, other.float32)
         csr = (*csr[:2], csr[2].astype(here.values.dtype))
         formula = self.kernel.formula
-        spread(
+        parallel_map(
             lambda part: panels.add_products(
                 formula, here, targets[part], there, sources, csr, out[part]
             ),

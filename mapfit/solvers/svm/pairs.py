@@ -12,7 +12,7 @@ from scipy import sparse
 
 from mapfit.core.block import Block
 from mapfit.core.plain import plain
-from mapfit.core.threads import spread
+from mapfit.core.threads import parallel_map
 from mapfit.solvers.svm import dual, libsvm
 from mapfit.solvers.svm.kernels import Space
 from mapfit.solvers.svm.trainer import Machines, Trainer
@@ -66,7 +66,7 @@ class PairTrainer(Trainer):
             beta[cells] = solution.beta
             return solution
 
-        return Machines.of(beta, spread(solve, class_pairs(n_classes)))
+        return Machines.of(beta, parallel_map(solve, class_pairs(n_classes)))
 
     def compare(
         self, vectors: Space, support: Block, beta: np.ndarray, level: np.ndarray, rows: Block

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapfit.core.block import Block
-from mapfit.core.folds import Fold
 from mapfit.core.plain import plain
+from mapfit.core.sampling import Fold
 from mapfit.solvers.svm import dual
 from mapfit.solvers.svm.kernels import Kernel, Space
 

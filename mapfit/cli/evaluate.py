@@ -1,0 +1,41 @@
+"""`mapfit evaluate`: a stored model's scores on labelled rows."""
+
+from typing import Any
+
+import click
+
+from mapfit import store
+from mapfit.cli import console, options, summary
+from mapfit.cli.output import output_for
+from mapfit.core import files
+
+
+@click.command(short_help="Score a model on labelled rows.")
+@click.argument("model")
+@options.data
+@options.label
+@options.weight
+@options.beta
+@click.option("--report", metavar="FILE.html", help="Also write a page with plots.")
+@options.choice_of_columns
+@options.file_format
+@options.running
+@options.as_json
+def evaluate(model: str, data: tuple[str, ...], **given: Any) -> None:
+    """Score MODEL on the rows of DATA that have a label."""
+    from mapfit.driver import scoring
+
+    version = store.resolve(model)
+    loaded, origin = version.load(), f"of {summary.listed(data)}"
+    target = given["report"] and output_for(given["report"], data)
+    with options.connected(given) as session:
+        total = scoring.evaluation(session, loaded, options.dataset(data, given), given["shards"])
+    scores = scoring.report(loaded, total, given["beta"])
+    if target:
+        from mapfit.cli.report import page
+
+        files.write(target, page(str(version), loaded, total, scores, origin).encode())
+    if given["as_json"]:
+        console.print_json({"model": str(version)} | scores)
+    else:
+        console.print_rows([("model", version), *summary.scores(scores, origin)])

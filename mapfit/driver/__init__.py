@@ -1,0 +1,1 @@
+"""Running a job: its inputs, shards, survey, encoding, rounds, checkpoints and scoring."""

@@ -1,0 +1,1 @@
+"""Software Alchemy: any serial estimator, fitted to random chunks and combined."""

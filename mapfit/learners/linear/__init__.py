@@ -1,0 +1,1 @@
+"""Generalised linear models: least squares, logistic regression, linear SVMs and count models."""

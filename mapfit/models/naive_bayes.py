@@ -1,0 +1,69 @@
+"""The predictors of naive Bayes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from mapfit.core.block import Matrix
+from mapfit.core.plain import plain
+from mapfit.models.base import Predictor
+from mapfit.models.linear import Linear
+from mapfit.models.onnx.features import Features
+
+
+@plain("gaussians")
+@dataclass(frozen=True)
+class Gaussians(Predictor):
+    """A score is the joint log likelihood of a class and the row."""
+
+    totals: np.ndarray
+    prior: np.ndarray
+    mean: np.ndarray
+    """(classes, width)"""
+    variance: np.ndarray
+
+    @property
+    def constant(self) -> np.ndarray:
+        return (
+            np.log(np.maximum(self.prior, 1e-300))
+            - np.log(2 * np.pi * self.variance).sum(axis=1) / 2
+        )
+
+    def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
+        precision, middle = 1 / self.variance.T, self.prior @ self.mean * (not sparse.issparse(X))
+        X, mean = X if sparse.issparse(X) else X - middle, (self.mean - middle).T
+        squares = (X.multiply(X) if sparse.issparse(X) else X * X) @ precision
+        return (
+            self.constant
+            - (squares - 2 * (X @ (mean * precision)) + (mean**2 * precision).sum(axis=0)) / 2
+        )
+
+    def graph_scores(self, features: Features) -> str:
+        graph = features.graph
+        deviations = graph.Sub(graph.Unsqueeze(features.dense(), [1]), self.mean - features.centre)
+        scaled = graph.Div(deviations, np.sqrt(2 * self.variance))
+        return graph.Sub(self.constant, graph.ReduceSumSquare(scaled, axes=[2], keepdims=0))
+
+
+@plain("multinomials")
+@dataclass(frozen=True)
+class Multinomials(Predictor):
+    totals: np.ndarray
+    prior: np.ndarray
+    counts: np.ndarray
+    """(classes, width)"""
+    alpha: float
+
+    @cached_property
+    def as_linear(self) -> Linear:
+        smoothed = self.counts + self.alpha
+        logs = np.log(smoothed / smoothed.sum(axis=1, keepdims=True))
+        return Linear(np.ascontiguousarray(logs.T), np.log(np.maximum(self.prior, 1e-300)), "logit")
+
+    def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
+        return self.as_linear.scores(X)
+
+    def graph_scores(self, features: Features) -> str:
+        return self.as_linear.graph_scores(features)

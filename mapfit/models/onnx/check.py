@@ -1,0 +1,119 @@
+"""Checking a graph against its model before anyone runs it. Both get the same raw rows."""
+
+import numpy as np
+import onnxruntime
+import pyarrow as pa
+
+from mapfit.core.block import dense
+from mapfit.data.categories import canonical
+from mapfit.data.rows import Categorical, Rows
+from mapfit.data.text import BagOfWords
+from mapfit.models.model import Model
+from mapfit.models.onnx.graph import ExportError
+from mapfit.models.onnx.inputs import Inputs
+from mapfit.models.svm import SupportVectors
+
+MARGIN = 1e-3
+"""The most that a score may differ: this much, or this share of the score if that is more."""
+PROBES = 256
+"""The most rows of each half."""
+
+
+class GraphCheck:
+    """Half the rows have numbers from training. The others are drawn around them, and some of all
+    have missing and unknown values."""
+
+    def __init__(self, model: Model, inputs: Inputs) -> None:
+        encoding = model.encoding
+        self._model = model
+        self._random = np.random.default_rng(0)
+        self._half = max(2, min(PROBES, (1 << 20) // max(encoding.width, encoding.base_width)))
+        self._numbers = np.vstack([self._typical_numbers(), self._drawn_numbers()])
+        count = len(self._numbers)
+
+        self._strings: dict[str, np.ndarray] = {}
+        columns = []
+        for names, others in zip(encoding.categories, inputs.spellings, strict=True):
+            spelt = np.array([*names, *others, "", "\N{REPLACEMENT CHARACTER}"], object)
+            columns.append(self._random.choice(spelt, count))
+        if columns:
+            self._strings["categories"] = np.column_stack(columns)
+        bags = []
+        for place, vocabulary in enumerate(encoding.vocabularies):
+            words = self._random.choice(np.append(vocabulary.words, ""), (count, 12))
+            self._strings[f"words_{place}"] = words
+            bags.append(BagOfWords.of(pa.array(map(" ".join, words))))
+        rows = Rows(
+            self._numbers, [Categorical(np.arange(count), column) for column in columns], bags
+        )
+        with np.errstate(all="ignore"):
+            self.scores = dense(model.scores(rows))
+
+    def error(self, graph: bytes, inputs: Inputs) -> float:
+        """The largest difference in score, or infinity if a label differs far from a boundary."""
+        model, scores = self._model, self.scores
+        outputs = _run(graph, inputs.of_numbers(self._numbers) | self._strings)
+        has_labels = model.task in ("classify", "cluster")
+        with np.errstate(all="ignore"):
+            ours = model.decide(scores) if model.task == "regress" else scores
+            theirs = outputs[has_labels].astype(float)
+            # Near zero a score is judged against 1, unless the usual scores are far from that.
+            usual = 1.0 if model.task == "classify" else np.median(np.abs(ours[: self._half]))
+            unit = np.maximum(np.abs(ours), min(usual, max(1.0, usual / 100))) + 1e-30
+            errors = np.where(np.abs(ours) > 1e37, 0, np.abs(theirs - ours) / unit)
+        worst = float(np.nan_to_num(errors, nan=np.inf).max())
+        if not has_labels:
+            return worst
+        nudges = MARGIN * unit * np.random.default_rng(0).choice([-1, 1], (8, *scores.shape))
+        decided = model.decide(scores)
+        is_clear = np.all(
+            [model.decide(near) == decided for near in (theirs, *(scores + nudges))], axis=0
+        )
+        agree = outputs[0] == output_labels(model, scores.shape[1])[decided]
+        return worst if agree[is_clear].all() else np.inf
+
+    def _typical_numbers(self) -> np.ndarray:
+        encoding = self._model.encoding
+        if encoding.examples is not None:
+            return np.resize(encoding.examples, (self._half, len(encoding.mean))).astype(float)
+        # A loaded model has no rows. Columns that rise together, as a start and an end do, are
+        # those whose rounding matters most.
+        numbers = encoding.mean + np.outer(np.linspace(-1.7, 1.7, self._half), encoding.deviation)
+        return np.where(encoding.deviation > 100, np.round(numbers), numbers)
+
+    def _drawn_numbers(self) -> np.ndarray:
+        encoding, predictor = self._model.encoding, self._model.predictor
+        width = len(encoding.mean)
+        noise = self._random.standard_normal((self._half, width))
+        numbers = encoding.mean + encoding.deviation * noise
+        if isinstance(predictor, SupportVectors) and len(predictor.beta) and not encoding.steps:
+            # Far from every support vector an RBF score is only the bias, which proves nothing.
+            some = self._random.integers(len(predictor.beta), size=self._half // 2)
+            scaled = dense(predictor.vectors[some])[:, :width]
+            scale, offset = encoding.scaling.scale, encoding.scaling.offset
+            numbers[1::2] = scaled * (1 if scale is None else scale) + (
+                0 if offset is None else offset
+            )
+        numbers[0, ::2] = np.nan
+        return np.asarray(numbers)
+
+
+def output_labels(model: Model, count: int) -> np.ndarray:
+    """The classes or clusters as the graph gives them: int64, or else text."""
+    classes = np.arange(count) if model.encoding.classes is None else model.encoding.classes
+    if classes.dtype.kind in "iuf" and classes.max() < 2**63:
+        return classes.astype(np.int64)
+    return np.array(
+        [canonical(name) if isinstance(name, np.bool_) else str(name) for name in classes], object
+    )
+
+
+def _run(graph: bytes, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    try:
+        session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        return list(session.run(None, feed))
+    except Exception as error:
+        raise ExportError(f"ONNX Runtime cannot run its graph: {str(error)[:200]}") from error
