@@ -21,13 +21,27 @@ class Round(Generic[P]):
     """Shard -> partial result, or None for nothing. It may run twice, and may write files."""
     reducer: Callable[[P, P], P]
     """Merges two partials, the earlier shards' first. It must not change either."""
+    tasks: int | None = None
+    """For a solver's round that reads no shards: the mapper is given each number below this."""
+
+
+@dataclass(frozen=True)
+class BatchedMapper:
+    """A mapper that `combined` joins with others of its function, into one pass over a shard."""
+
+    function: Callable[[list[Any], Any], list[Any] | None]
+    """(requests, shard) -> a partial result for each request, or None for nothing."""
+    request: Any
+
+    def __call__(self, shard: Any) -> Any:
+        return _map_all([self], shard)[0]
 
 
 class Solver(Protocol):
     """A fit as a state. It never runs a round: it asks for one, and is told the result."""
 
-    def ask(self) -> Any | None:
-        """What it needs next from the rows, or None when it has finished."""
+    def ask(self) -> Round[Any] | None:
+        """The round that it needs next, or None when it has finished."""
 
     def tell(self, result: Any) -> None: ...
 
@@ -71,13 +85,25 @@ def fold(reducer: Callable[[P, P], P], partials: Iterable[P | None]) -> P | None
 
 
 def combined(rounds: list[Round[Any]]) -> Round[list[Any]]:
-    """One round that does the work of several, and gives a list of their results."""
-    return Round(functools.partial(_map_all, rounds), functools.partial(_reduce_all, rounds))
+    """One round that does the work of several with the same tasks, and lists their results."""
+    mapper = functools.partial(_map_all, [one.mapper for one in rounds])
+    reducer = functools.partial(_reduce_all, [one.reducer for one in rounds])
+    return Round(mapper, reducer, rounds[0].tasks)
 
 
-def _map_all(rounds: list[Round[Any]], shard: Any) -> list[Any]:
-    return [one.mapper(shard) for one in rounds]
+def _map_all(mappers: list[Any], shard: Any) -> list[Any]:
+    partials: dict[int, Any] = {}
+    batches: dict[Any, dict[int, Any]] = {}
+    for index, mapper in enumerate(mappers):
+        if isinstance(mapper, BatchedMapper):
+            batches.setdefault(mapper.function, {})[index] = mapper.request
+        else:
+            partials[index] = mapper(shard)
+    for function, requests in batches.items():
+        if answers := function(list(requests.values()), shard):
+            partials.update(zip(requests, answers, strict=True))
+    return [partials.get(index) for index in range(len(mappers))]
 
 
-def _reduce_all(rounds: list[Round[Any]], left: list[Any], right: list[Any]) -> list[Any]:
-    return [merge(one.reducer, a, b) for one, a, b in zip(rounds, left, right, strict=True)]
+def _reduce_all(reducers: list[Any], left: list[Any], right: list[Any]) -> list[Any]:
+    return list(map(merge, reducers, left, right))

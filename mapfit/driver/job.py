@@ -97,46 +97,45 @@ class Job:
         name: str = "summing",
     ) -> P:
         """One round: map every shard, and merge the partials."""
-        return self._run(Round(mapper, reducer), self.shards, name)
+        return self._run(Round(mapper, reducer), name)
 
-    def _run(self, round: Round[P], tasks: Sequence[Any], name: str) -> P:
+    def _run(self, round: Round[P], name: str) -> P:
+        tasks = self.shards if round.tasks is None else range(round.tasks)
         mapper = functools.partial(on_behalf_of, self._owner, round.mapper)
         result = self.session.run(Round(mapper, round.reducer), tasks, name)
         return result  # type: ignore[return-value]  # None only if every mapper gave None.
 
-    def drive(
-        self,
-        solvers: Sequence[S],
-        plan: Callable[[list[Any]], Round[list[Any]]] = combined,
-        tasks: Sequence[Any] = (),
-    ) -> list[S]:
-        """Advance the solvers, in shared rounds, until none asks for more, and return them.
+    def drive(self, solvers: Sequence[S]) -> list[S]:
+        """Advance the solvers in place, in shared rounds, until none asks for more. Returns them.
 
-        `plan` makes one round of their requests. By default each request is itself a `Round`.
-        It maps the shards, unless there are other `tasks`.
         Solvers that are `plain` state are saved between rounds, and resumed by the same job.
         """
         saved = self._checkpoint(solvers)
         if saved and (state := saved.load()):
-            solvers, done = state
+            states, done = state
+            for solver, resumed in zip(solvers, states, strict=True):
+                for field in dataclasses.fields(resumed):
+                    object.__setattr__(solver, field.name, getattr(resumed, field.name))
             self._first_round = len(self.session.rounds) - done
             log.warning("resuming from a checkpoint after round %d", done)
         while asking := [(solver, ask) for solver in solvers if (ask := solver.ask()) is not None]:
-            name = (
-                getattr(solvers[0], "progress", "summing")
-                if len(solvers) == 1
-                else f"{len(asking)} fits"
-            )
-            results = self._run(plan([ask for _, ask in asking]), tasks or self.shards, name)
-            # NumPy and SciPy each have a pool of BLAS threads, which spin against each other.
-            with threads.blas(1):
-                for (solver, _), result in zip(asking, results or (), strict=True):
-                    solver.tell(result)
+            for tasks in dict.fromkeys(round.tasks for _, round in asking):
+                self._advance([(solver, round) for solver, round in asking if round.tasks == tasks])
             if saved:
                 saved.offer([solvers, self.rounds])
         if saved:
             saved.remove()
         return list(solvers)
+
+    def _advance(self, asking: list[tuple[S, Round[Any]]]) -> None:
+        """Run these solvers' rounds as one, and tell each its result."""
+        solvers, rounds = zip(*asking, strict=True)
+        name = f"{len(solvers)} fits" if solvers[1:] else getattr(solvers[0], "progress", "summing")
+        results = self._run(combined(list(rounds)), name)
+        # NumPy and SciPy each have a pool of BLAS threads, which spin against each other.
+        with threads.blas(1):
+            for solver, result in zip(solvers, results, strict=True):
+                solver.tell(result)
 
     def _checkpoint(self, solvers: Sequence[Solver]) -> checkpoint.Checkpoint | None:
         data = self._data

@@ -5,13 +5,14 @@ vectors, and gets back its product with the matrix. The result does not depend o
 """
 
 import functools
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mapfit.core.errors import InputError
-from mapfit.core.rounds import Round, combined
+from mapfit.core.plain import plain
+from mapfit.core.rounds import Round
 from mapfit.data.steps import Projection
 from mapfit.driver.job import Job
 from mapfit.learners.base import FitResult
@@ -26,6 +27,23 @@ FULL_WIDTH = 1_200
 MOST_FULL = 8_000
 NEAR_ZERO = 30
 """With no mean this many deviations from zero, the rows need not be centred one by one."""
+
+
+@plain("lanczos_rounds")
+@dataclass
+class LanczosRounds:
+    """Asks for each product with the scatter matrix about `mean` as a round."""
+
+    lanczos: BlockLanczos
+    mean: np.ndarray
+
+    def ask(self) -> Round[Any] | None:
+        if self.lanczos.status != "running":
+            return None
+        return Round(functools.partial(sums.scatter_times, self.mean, self.lanczos.block), add)
+
+    def tell(self, product: np.ndarray) -> None:
+        self.lanczos.tell(product)
 
 
 @estimator
@@ -71,15 +89,10 @@ class PCA(Transformer):
         return FitResult(Transformation(step), residual, trouble, {"iterations": iterations})
 
     def _iterate(self, job: Job, count: int) -> BlockLanczos:
-        def product(block: np.ndarray) -> Round[Any]:
-            return Round(
-                functools.partial(sums.scatter_times, job.profile.features.mean, block), add
-            )
-
         start = BlockLanczos.start(
             job.encoding.width, count, self.tol, self.max_iter, seed(self.random_state)
         )
-        return job.drive([start], lambda blocks: combined([*map(product, blocks)]))[0]
+        return job.drive([LanczosRounds(start, job.profile.features.mean)])[0].lanczos
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         step = self._predictor.step

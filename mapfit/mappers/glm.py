@@ -74,7 +74,7 @@ def local_solutions(
         cold = answer([SumsRequest(goal.loss, fit.coef, goal.class_weight)], rows)[0]["loss"]
         if kind in latest:
             local.descent.point = goal.frame.from_raw(latest[kind])
-        while query := local.ask():
+        while query := local.request():
             local.tell(functools.reduce(add, (answer([query], tile)[0] for tile in rows.tiles())))
         point, hessian = local.descent.point, local.descent.preconditioner
         # A shard of one class, or a separable one, has no solution worth averaging.

@@ -13,7 +13,7 @@ OVERSAMPLING = 2
 @plain("krylov")
 @dataclass
 class BlockLanczos:
-    """Block Lanczos with thick restarts, as a state that asks for the product with `block`."""
+    """Block Lanczos with thick restarts, as a state that is told the product with `block`."""
 
     count: int
     tol: float
@@ -38,9 +38,6 @@ class BlockLanczos:
     def vectors(self) -> np.ndarray:
         """The eigenvectors, as columns. They are valid once the iteration has finished."""
         return self.basis[0]
-
-    def ask(self) -> np.ndarray | None:
-        return self.block if self.status == "running" else None
 
     def tell(self, product: np.ndarray) -> None:
         size = self.block.shape[1]

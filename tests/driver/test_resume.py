@@ -9,6 +9,7 @@ import pytest
 
 import mapfit
 from mapfit.engines import Session
+from mapfit.mappers import glm
 from tests import samples
 
 KILLED = """
@@ -79,6 +80,37 @@ def test_a_checkpoint_serves_only_the_same_data_and_parameters(place, monkeypatc
         resumed = mapfit.LogisticRegression(engine=patient).fit(X, y)
     assert "resuming" in caplog.text
     np.testing.assert_array_equal(resumed.coef_, mapfit.LogisticRegression().fit(X, y).coef_)
+
+
+def test_als_and_wide_pca_resume_in_a_new_session(tmp_path, monkeypatch, caplog):
+    random = np.random.default_rng(0)
+    engine = mapfit.LocalEngine(work_dir=tmp_path, checkpoint_seconds=0)
+    pairs = random.integers(30, size=(500, 2))
+    wide = random.normal(size=(60, 1300))
+    for make, X, y, result in [
+        (mapfit.ALS, pairs, random.random(500), "item_factors_"),
+        (mapfit.PCA, wide, None, "components_"),
+    ]:
+        caplog.clear()
+        interrupted(make(2, random_state=0, engine=engine), X, y, monkeypatch)
+        resumed = make(2, random_state=0, engine=engine).fit(X, y)
+        assert "resuming" in caplog.text
+        undisturbed = make(2, random_state=0).fit(X, y)
+        np.testing.assert_array_equal(getattr(resumed, result), getattr(undisturbed, result))
+
+
+def test_linear_fits_that_are_driven_together_share_each_pass(monkeypatch):
+    passes = []
+    real = glm.sums
+
+    def counted(requests, shard):
+        passes.append(len(requests))
+        return real(requests, shard)
+
+    monkeypatch.setattr(glm, "sums", counted)
+    model = mapfit.LinearSVC(n_shards=1)
+    model.fit(*samples.classes(count=3))
+    assert passes[0] == 3
 
 
 @pytest.mark.parametrize("words", [("train", "forest"), ("tune", "logistic", "--grid", "C=1,2")])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mapfit
+from mapfit.core.rounds import BatchedMapper
 from mapfit.mappers import glm
 from tests import samples
 
@@ -99,13 +100,10 @@ def kill_executor_once(marker, real, *given):
 def test_an_executor_killed_in_a_round_changes_nothing(spark, tmp_path, monkeypatch):
     data = mapfit.read(samples.write(tmp_path / "data.parquet", *samples.classes()))
     undisturbed = mapfit.LogisticRegression(n_shards=4).fit(data)
-    real = glm.sums
+    killing = functools.partial(kill_executor_once, str(tmp_path / "killed"), glm.sums)
     monkeypatch.setattr(
-        "mapfit.learners.linear.glm.plan",
-        lambda queries: mapfit.Round(
-            functools.partial(kill_executor_once, str(tmp_path / "killed"), real, queries),
-            mapfit.reducers.add,
-        ),
+        "mapfit.learners.linear.path.BatchedMapper",
+        lambda _, request: BatchedMapper(killing, request),
     )
     model = mapfit.LogisticRegression(engine="spark", n_shards=4).fit(data)
     assert (tmp_path / "killed").exists()

@@ -18,7 +18,7 @@ from mapfit.driver.job import Job
 from mapfit.driver.profile import Totals
 from mapfit.learners.base import Estimator, FitResult
 from mapfit.learners.batched_fit import BatchedFit
-from mapfit.learners.linear.path import fit_paths, plan, start_from_shards
+from mapfit.learners.linear.path import GlmRounds, fit_paths, start_from_shards
 from mapfit.learners.parameters import Rule, estimator, one_of
 from mapfit.mappers import glm
 from mapfit.models.linear import Linear
@@ -96,7 +96,7 @@ class Glm(Estimator):
         problems = self._problems(job, job.profile.totals)
         fits = [self._prepare(job, problem) for problem in problems]
         start_from_shards(job, fits)
-        fits = job.drive(fits, plan)
+        fits = [driven.fit for driven in job.drive([GlmRounds(fit) for fit in fits])]
         fitted = self._fitted(problems, fits)
         is_inferred = problems[0].penalty == 0 and fits[0].descent.point.size <= MOST_INFERRED
         if is_inferred and not fitted.trouble:

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from mapfit.core.rounds import Round
+from mapfit.core.plain import plain
+from mapfit.core.rounds import BatchedMapper, Round
 from mapfit.driver.job import Job
 from mapfit.learners.batched_fit import Grid, TrainingCells, attempt, fold_totals
 from mapfit.mappers import glm
 from mapfit.reducers import add
 from mapfit.solvers.glm.losses import Squared
 from mapfit.solvers.glm.solver import GlmSolver
-from mapfit.solvers.glm.sums import SumsRequest
+from mapfit.solvers.glm.sums import Sums
 from mapfit.solvers.preconditioners import Cholesky
 
 START_PER_COEFFICIENT = 400
@@ -75,8 +76,23 @@ def fit_paths(job: Job, estimators: list[Any], folds: TrainingCells) -> Grid:
     ]
 
 
-def plan(queries: list[SumsRequest]) -> Round[Any]:
-    return Round(functools.partial(glm.sums, queries), add)
+@plain("glm_rounds")
+@dataclass
+class GlmRounds:
+    """Asks for a fit's sums as rounds. Fits that are driven together share each pass."""
+
+    fit: GlmSolver
+
+    @property
+    def progress(self) -> str:
+        return self.fit.progress
+
+    def ask(self) -> Round[Any] | None:
+        request = self.fit.request()
+        return None if request is None else Round(BatchedMapper(glm.sums, request), add)
+
+    def tell(self, sums: Sums) -> None:
+        self.fit.tell(sums)
 
 
 def start_from_shards(job: Job, fits: list[GlmSolver]) -> None:
@@ -124,5 +140,5 @@ def _drive(job: Job, fits: list[GlmSolver]) -> None:
     step = max(1, ROUND_BYTES // (8 * max(sizes, default=1)))
     for at in range(0, len(fits), step):
         batch = fits[at : at + step]
-        for fit, state in zip(batch, job.drive(batch, plan), strict=True):
-            vars(fit).update(vars(state))  # A resumed fit is a new object.
+        for fit, driven in zip(batch, job.drive([GlmRounds(fit) for fit in batch]), strict=True):
+            vars(fit).update(vars(driven.fit))  # A resumed fit is a new object.

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mapfit.core.plain import plain
-from mapfit.core.rounds import Round, combined
+from mapfit.core.rounds import Round
 from mapfit.driver.job import Job
 from mapfit.learners.base import FitResult
 from mapfit.learners.parameters import COUNT, FLAG, POSITIVE, Rule, estimator, seed
@@ -18,6 +18,15 @@ from mapfit.models.ratings import Factors, Ids
 from mapfit.reducers import concatenate
 
 BUCKET_ROWS = 1 << 23
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Where `ratings.scatter` left the sorted ratings."""
+
+    folder: str
+    shards: list[int]
+    count: int
 
 
 @plain("als")
@@ -34,23 +43,26 @@ class AlsSolver:
     totals: list[np.ndarray] = field(default_factory=lambda: [np.zeros(0)] * 2)
     history: list[float] = field(default_factory=list)
 
+    def read_from(self, buckets: Buckets) -> None:
+        """The files are no part of the saved state, since a resumed job writes its own."""
+        self._buckets = buckets
+
     @property
     def progress(self) -> str:
         return f"half-step {len(self.history) + 1} of {self.half_steps}"
 
-    def ask(self) -> "AlsSolver | None":
-        return self if len(self.history) < self.half_steps else None
-
-    def round(self, folder: str, shards: list[int], buckets: int) -> Round[Any]:
+    def ask(self) -> Round[Any] | None:
+        if len(self.history) >= self.half_steps:
+            return None
+        buckets = self._buckets
         side = len(self.history) % 2
         fixed, offsets = self.sides[1 - side].copy(), np.zeros(len(self.sides[1 - side]))
         if not self.nonnegative:
             offsets, fixed[:, -1] = self.mean + fixed[:, -1], 1.0
-        uris = [f"{folder}/{self.chunk}-{side}-{{}}-{shard}" for shard in shards]
-        rows = -(-len(self.sides[side]) // buckets)
-        return Round(
-            ratings.HalfStep(uris, rows, fixed, offsets, self.alpha, self.nonnegative), concatenate
-        )
+        uris = [f"{buckets.folder}/{self.chunk}-{side}-{{}}-{shard}" for shard in buckets.shards]
+        rows = -(-len(self.sides[side]) // buckets.count)
+        mapper = ratings.HalfStep(uris, rows, fixed, offsets, self.alpha, self.nonnegative)
+        return Round(mapper, concatenate, tasks=buckets.count)
 
     def tell(self, buckets: list[tuple[np.ndarray, np.ndarray, float]]) -> None:
         side, (solved, totals, errors) = len(self.history) % 2, zip(*buckets, strict=True)
@@ -110,11 +122,9 @@ class ALS(Recommender):
             AlsSolver(chunk, [np.zeros((ids.users, rank)), start], *settings)
             for chunk in range(self.n_chunks)
         ]
-        fits = job.drive(
-            fits,
-            lambda asking: combined([fit.round(folder, shards, buckets) for fit in asking]),
-            range(buckets),
-        )
+        for fit in fits:
+            fit.read_from(Buckets(folder, shards, buckets))
+        job.drive(fits)
         history = np.mean([fit.history for fit in fits], axis=0).tolist()
         predictor = self._combined(
             [fit.predictor(ids) for fit in fits], [fit.totals[0].sum() for fit in fits]

@@ -58,7 +58,8 @@ class GlmSolver:
     def progress(self) -> str:
         return f"objective {self.descent.value:.9g}" if self.descent.history else "starting"
 
-    def ask(self) -> SumsRequest | None:
+    def request(self) -> SumsRequest | None:
+        """The sums that `tell` needs next, or None when the fit has finished."""
         objective = self.objective
         descent = self.descent
         if descent.status != "running":
