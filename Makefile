@@ -9,7 +9,7 @@ OLDEST := $(VENV)-oldest
 CORE_TESTS := tests/data tests/models tests/learners/test_estimators.py tests/learners/test_logistic.py
 WEB := mapfit/service/web/index.html
 
-.PHONY: help demo web wheel test test-oldest lint check cluster-up cluster-down data bench answers harp alchemy \
+.PHONY: help demo web wheel test test-oldest lint docs check cluster-up cluster-down data bench answers harp alchemy \
 	scale chart mobile clean
 
 help: ## List these tasks
@@ -39,6 +39,9 @@ lint: $(VENV)/.dev web/node_modules ## Check style, types and the direction of i
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	npm --prefix web run --silent lint
+
+docs: $(VENV)/.core ## Write docs/api.md, and the stub's estimators, from the docstrings and the registry
+	$(BIN)/python docs/generate.py
 
 check: lint test test-oldest ## Do all that CI does
 

@@ -81,7 +81,9 @@ class Dataset:
     def split(
         self, fraction: float, by: str | None = None, seed: int = 0
     ) -> tuple["Dataset", "Dataset"]:
-        """Training rows, and about `fraction` held out: at random, or those latest in `by`."""
+        """Training rows, and about `fraction` held out: at random by `seed`, or the latest in
+        `by`.
+        """
         if not 0 < fraction < 1:
             raise InputError(
                 f"the share of rows to hold out must lie between 0 and 1, not {fraction}"
@@ -126,9 +128,54 @@ def read(
     dates: str | None = None,
     header: bool | str | None = None,
 ) -> Dataset:
-    """Describe a data set: one data frame, or any files, folders, globs and URIs.
+    """Describe a data set. Files are not read until a job needs them.
 
-    The keywords are the column and file options of `mapfit train`; see docs/data.md.
+    Parameters
+    ----------
+    *locations : str, path or data frame
+        Any files, folders, globs and URIs, or one data frame.
+    label : str
+        The column to predict, or "COLUMN>NUMBER". None is the one named label, target, class or y.
+    features : sequence of str
+        Use only these columns.
+    ignore : sequence of str
+        Leave these columns out.
+    weight : str
+        The column of row weights.
+    categorical : sequence of str
+        One-hot encode these, though they hold numbers, dates or many different values.
+    text : sequence of str
+        Read these as free text.
+    text_mode : {"tfidf", "counts", "hashing"}
+        How words become features.
+    vocabulary : int
+        The most words, or hash buckets, of a text column.
+    scale : {"none", "standard", "minmax", "maxabs"}
+        How to scale numbers. With None, learners that use distances or hidden layers standardise a
+        table.
+    columns : sequence of str
+        Names for the columns of delimited text.
+    delimiter : str
+        One character, "tab" or "space". This and the rest are found from the file unless given.
+    decimal : {".", ","}
+        The decimal mark.
+    quote : str
+        The quote character, or "none".
+    dates : {"dmy", "mdy"}
+        How to read 01/02/2024.
+    header : bool, "yes" or "no"
+        Whether the first row holds names.
+
+    Returns
+    -------
+    Dataset
+        What estimators take as `X`. Its `split` holds rows out.
+
+    Examples
+    --------
+    >>> _ = open("line.csv", "w").write("x,y\\n0,1\\n1,3\\n2,5\\n")
+    >>> mapfit.LinearRegression().fit(mapfit.read("line.csv")).coef_.round(1).tolist()
+    [2.0]
     """
     frame: Any = locations[0] if len(locations) == 1 else None
     table = as_table(frame.rename(columns=str) if hasattr(frame, "itertuples") else frame)

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from mapfit.core import threads
 from mapfit.core.errors import InputError, quote
 from mapfit.data.categories import canonical
 from mapfit.data.columns import Task
@@ -21,6 +22,7 @@ from mapfit.driver.job import Job, job
 from mapfit.driver.profile import Totals
 from mapfit.engines import EngineLike, Session, session
 from mapfit.learners.parameters import RULES, Rule, estimator
+from mapfit.learners.unsupported import check_names
 from mapfit.models.base import Predictor
 from mapfit.models.model import Model
 
@@ -60,6 +62,35 @@ class Estimator(BaseEstimator):
     """A subclass names its parameters and runs its rounds. The model does the predicting.
 
     A search knows it by `data_needs`, and by the optional methods that docs/tuning.md describes.
+
+    Parameters
+    ----------
+    engine : str, engine or session
+        Where rounds run: "local", "spark", "mrjob", an engine object, or a `mapfit.session`. None
+        is local, or Spark for a Spark data frame.
+    n_shards : int
+        How many shards the rows are cut into. None is one for each core or executor slot, and more
+        for large data.
+    n_jobs : int
+        The most threads that this process uses. -1 is all cores, and -2 all but one. Unlike in
+        scikit-learn, None is all cores too.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of columns that it takes.
+    feature_names_in_ : ndarray of str
+        Their names, if they have any.
+    encoded_names_ : list of str
+        The features that those columns become, as `coef_` has them.
+    n_rounds_ : int
+        The rounds that the fit took.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    converged_ : bool
+        Whether the fit reached its tolerance.
+    objective_ : float
+        The final value of what it minimises.
     """
 
     _task: ClassVar[Task]
@@ -70,6 +101,13 @@ class Estimator(BaseEstimator):
     _: KW_ONLY
     engine: EngineLike = None
     n_shards: int | None = None
+    n_jobs: int | None = None
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set some `parameters`, as in scikit-learn."""
+        names = [name.partition("__")[0] for name in parameters]
+        check_names(type(self).__name__, names, self.get_params(deep=False))
+        return super().set_params(**parameters)
 
     def check_parameters(self) -> None:
         """Refuse bad parameters by name, before any data is read."""
@@ -82,9 +120,25 @@ class Estimator(BaseEstimator):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit arrays, a sparse matrix, a data frame, or a data set from `mapfit.read`."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or data set
+            The rows. A data set from `mapfit.read` names its own label and weight.
+        y : array of shape (n_samples,) or str
+            The labels. For a Spark data frame, the name of their column.
+        sample_weight : array of shape (n_samples,) or str
+            The rows' weights, or for a Spark data frame their column.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self.check_parameters()
-        with self.data_needs().job(self._engine_for(X), X, y, sample_weight) as prepared:
+        needs = self.data_needs()
+        with self._threads(), needs.job(self._engine_for(X), X, y, sample_weight) as prepared:
             fitted = self._fit(prepared)
         self._keep(prepared, fitted)
         if fitted.trouble:
@@ -116,7 +170,7 @@ class Estimator(BaseEstimator):
         parameters = {
             name: _recorded(value)
             for name, value in self.get_params(deep=False).items()
-            if name != "engine"
+            if name not in ("engine", "n_jobs")
         }
         self.model_ = Model(
             type(self).__name__,
@@ -129,10 +183,23 @@ class Estimator(BaseEstimator):
         return self
 
     def evaluate(self, data: Any, beta: float = 1.0) -> dict[str, Any]:
-        """All metrics on a data set or Spark data frame, computed where its rows are."""
+        """Compute all metrics, where the rows are.
+
+        Parameters
+        ----------
+        data : data set or Spark data frame
+            Rows with the label that the model was trained on.
+        beta : float
+            How much more recall counts than precision in `fbeta`.
+
+        Returns
+        -------
+        dict
+            The metrics by name, with the number of `rows` and a constant guess's `baseline`.
+        """
         model = self._model
         label = model.encoding.schema.label
-        with session(self._engine_for(data)) as live:
+        with self._threads(), session(self._engine_for(data)) as live:
             if inputs.is_spark_frame(data):
                 data = inputs.as_dataset(live, data, label and str(label))
             if not isinstance(data, Dataset):
@@ -142,7 +209,15 @@ class Estimator(BaseEstimator):
     def _engine_for(self, X: Any) -> EngineLike:
         return self.engine or ("spark" if inputs.is_spark_frame(X) else None)
 
+    def _threads(self) -> AbstractContextManager[None]:
+        count = self.n_jobs or -1
+        return threads.limited(count if count > 0 else max(1, threads.budget() + 1 + count))
+
     def _scores(self, X: Any) -> np.ndarray:
+        with self._threads():
+            return self._compute_scores(X)
+
+    def _compute_scores(self, X: Any) -> np.ndarray:
         model = self._model
         if isinstance(X, Dataset) or inputs.is_spark_frame(X):
             with session(self._engine_for(X)) as live:
@@ -219,14 +294,17 @@ def _recorded(value: Any) -> Any:
 
 class Predicting(Estimator):
     def predict(self, X: Any) -> np.ndarray:
+        """The prediction for each row of `X`, which may be anything that `fit` takes."""
         return self._model.predictions(self._scores(X))
 
 
 class Probabilistic(Estimator):
     def predict_proba(self, X: Any) -> np.ndarray:
+        """For each row of `X`, the probability of each class, in the order of `classes_`."""
         return self._model.proba(self._scores(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithms of `predict_proba(X)`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
@@ -235,12 +313,20 @@ class Regressor(RegressorMixin, Predicting):
     _task = "regress"
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R squared."""
+        """R squared on `X` and `y`, weighted by `sample_weight`, or on a data set `X`."""
         r2 = self.evaluate(X)["r2"] if y is None else super().score(X, y, sample_weight)
         return math.nan if r2 is None else float(r2)
 
 
 class Classifier(ClassifierMixin, Predicting):
+    """An estimator that predicts classes.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    """
+
     _task = "classify"
 
     @property
@@ -248,7 +334,7 @@ class Classifier(ClassifierMixin, Predicting):
         return np.asarray(self._model.encoding.classes)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Accuracy."""
+        """The accuracy on `X` and `y`, weighted by `sample_weight`, or on a data set `X`."""
         return float(
             self.evaluate(X)["accuracy"] if y is None else super().score(X, y, sample_weight)
         )
@@ -256,6 +342,14 @@ class Classifier(ClassifierMixin, Predicting):
 
 @estimator
 class WeightedClassifier(Classifier):
+    """A classifier whose classes can be weighted.
+
+    Parameters
+    ----------
+    class_weight : dict or "balanced"
+        A factor for the weights of each class's rows. "balanced" gives all classes the same total.
+    """
+
     _: KW_ONLY
     class_weight: dict[Any, float] | str | None = None
 

@@ -19,11 +19,19 @@ COPIES = 3
 
 @estimator
 class Chunked(Estimator):
-    """By default there are as few chunks as keep each under 1 GB, since chunks can cost accuracy.
+    """An estimator that divides the rows into chunks, each of which a worker holds whole.
 
-    `memory_mb` caps the fits that run at once, and if need be raises the default number of chunks.
-    `shuffled=True` says that the rows are in random order already, so that shards can serve as
-    chunks; by default that is assumed only of what `mapfit shard` wrote.
+    Parameters
+    ----------
+    n_chunks : int
+        Chunks can cost accuracy, so None is as few as keep each under 1 GB.
+    memory_mb : float
+        Caps the fits that run at once, and if need be raises the default number of chunks.
+    shuffled : bool
+        Whether the rows are in random order already, so that shards can serve as chunks. None
+        assumes so only of what `mapfit shard` wrote.
+    random_state : int or RandomState
+        Seeds the chunks and the fits. None means 0.
     """
 
     _rules: ClassVar[dict[str, Rule]] = {

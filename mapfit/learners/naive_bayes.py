@@ -26,7 +26,16 @@ def _prior(given: Any, totals: np.ndarray) -> np.ndarray:
 
 
 class _Bayes(Probabilistic, Classifier):
+    """Naive Bayes.
+
+    Attributes
+    ----------
+    class_count_ : ndarray of shape (n_classes,)
+        The weight of each class's rows.
+    """
+
     def predict_joint_log_proba(self, X: Any) -> np.ndarray:
+        """log P(x, class) for each row of `X` and each class."""
         return self._scores(X)
 
     @property
@@ -36,7 +45,30 @@ class _Bayes(Probabilistic, Classifier):
 
 @estimator
 class GaussianNB(_Bayes):
-    """`var_smoothing` times the largest variance of any feature is added to every variance."""
+    """Naive Bayes with normal features.
+
+    Parameters
+    ----------
+    priors : array of shape (n_classes,)
+        The classes' probabilities. None takes them from the rows.
+    var_smoothing : float
+        This share of the largest variance of any feature is added to every variance.
+
+    Attributes
+    ----------
+    theta_ : ndarray of shape (n_classes, n_features)
+        The means.
+    var_ : ndarray of shape (n_classes, n_features)
+        The variances.
+    class_prior_ : ndarray of shape (n_classes,)
+        The classes' probabilities.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [4], [5]], ["low", "low", "high", "high"]
+    >>> mapfit.GaussianNB().fit(X, y).predict([[0.5], [4.5]]).tolist()
+    ['low', 'high']
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {"priors": PRIOR, "var_smoothing": number(0)}
     _: KW_ONLY
@@ -44,16 +76,18 @@ class GaussianNB(_Bayes):
     var_smoothing: float = 1e-9
 
     def _fit(self, job: Job) -> FitResult:
-        features, totals = job.profile.features, job.profile.totals.classes
+        features = job.profile.features
+        totals = job.profile.totals.classes
         pivot = features.mean * (not job.encoding.is_sparse)
         first, second = job.run(
             functools.partial(sums.class_moments, len(totals), pivot), name="summing each class"
         )
         weight = np.where(totals > 0, totals, 1.0)[:, None]
-        mean, spread = first / weight, np.maximum(second - first**2 / weight, 0)
+        mean = first / weight
+        scatter = np.maximum(second - first**2 / weight, 0)
         overall = (second.sum(axis=0) - first.sum(axis=0) ** 2 / totals.sum()) / totals.sum()
-        variance = spread / weight + max(self.var_smoothing * (overall.max() or 1.0), 1e-150)
-        likelihood = np.sum(spread / variance + totals[:, None] * np.log(2 * np.pi * variance)) / 2
+        variance = scatter / weight + max(self.var_smoothing * (overall.max() or 1.0), 1e-150)
+        likelihood = np.sum(scatter / variance + totals[:, None] * np.log(2 * np.pi * variance)) / 2
         return FitResult(
             Gaussians(totals, _prior(self.priors, totals), mean + pivot, variance), likelihood
         )
@@ -73,7 +107,32 @@ class GaussianNB(_Bayes):
 
 @estimator
 class MultinomialNB(_Bayes):
-    """For counts, such as those of words. `alpha` is added to each."""
+    """Naive Bayes for counts, such as those of words.
+
+    Parameters
+    ----------
+    alpha : float
+        What is added to each count.
+    fit_prior : bool
+        Whether the classes' probabilities come from the rows. Otherwise they are equal.
+    class_prior : array of shape (n_classes,)
+        If given, the classes' probabilities.
+
+    Attributes
+    ----------
+    feature_count_ : ndarray of shape (n_classes, n_features)
+        The weighted counts.
+    feature_log_prob_ : ndarray of shape (n_classes, n_features)
+        log P(feature given class).
+    class_log_prior_ : ndarray of shape (n_classes,)
+        log P(class).
+
+    Examples
+    --------
+    >>> model = mapfit.MultinomialNB().fit([[3, 0], [0, 2]], ["ham", "spam"])
+    >>> model.predict([[0, 1]]).tolist()
+    ['spam']
+    """
 
     _needs_moments = False
     _rules: ClassVar[dict[str, Rule]] = {"alpha": POSITIVE, "fit_prior": FLAG, "class_prior": PRIOR}
@@ -83,8 +142,8 @@ class MultinomialNB(_Bayes):
     class_prior: Any = None
 
     def _fit(self, job: Job) -> FitResult:
-        totals, lowest = job.profile.totals.classes, job.profile.features.low
-        if lowest.min() < 0:
+        totals = job.profile.totals.classes
+        if job.profile.features.low.min() < 0:
             raise InputError("Negative values in data passed to MultinomialNB: use GaussianNB")
         counts = job.run(functools.partial(sums.class_sums, len(totals)), name="summing each class")
         prior = _prior(self.class_prior, totals if self.fit_prior else np.ones(len(totals)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from mapfit.core.errors import InputError, quote
 from mapfit.learners.registry import STEPS, estimator_class
+from mapfit.learners.unsupported import check_names
 
 if TYPE_CHECKING:
     from mapfit.learners.base import Estimator
@@ -20,18 +21,11 @@ def assignments(words: Iterable[str], option: str) -> dict[str, str]:
 
 def parse_estimator(name: str, class_name: str, parameters: dict[str, Any]) -> "Estimator":
     if name.startswith("alchemy"):
-        estimator, parameters = (
-            _alchemy(parameters.get("estimator")),
-            {key: text for key, text in parameters.items() if key != "estimator"},
-        )
+        parameters = dict(parameters)
+        estimator = _alchemy(parameters.pop("estimator", None))
     else:
         estimator = estimator_class(class_name)()
-    known = sorted(estimator.get_params().keys() - {"engine"})
-    if unknown := parameters.keys() - known:
-        remedy = ". For a penalty, use ridge or lasso" * (name == "linear" and "alpha" in unknown)
-        raise InputError(
-            f"{name} has no parameter {quote(min(unknown))}. It has {', '.join(known)}{remedy}"
-        )
+    check_names(name, parameters, estimator.get_params().keys() - {"engine"})
     estimator.set_params(**{key: parse_value(text) for key, text in parameters.items()})
     estimator.check_parameters()
     return estimator

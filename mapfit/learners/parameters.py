@@ -1,20 +1,35 @@
 """What values a parameter may take. A name means the same in every estimator that has it."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
+
+from mapfit.learners import docstrings
+from mapfit.learners.unsupported import check_names
 
 T = TypeVar("T")
 
 
 @dataclass_transform(eq_default=False)
 def estimator(cls: type[T]) -> type[T]:
-    """Write `__init__` from the annotated parameters, and leave the rest to scikit-learn."""
-    return dataclass(eq=False, repr=False)(cls)
+    """Write `__init__` from the annotated parameters, and complete the docstring."""
+    made: Any = dataclass(eq=False, repr=False)(cls)
+    known = {field.name for field in fields(made)}
+    initialise = made.__init__
+
+    @functools.wraps(initialise)
+    def checked(self: T, *arguments: Any, **parameters: Any) -> None:
+        check_names(type(self).__name__, parameters, known)
+        initialise(self, *arguments, **parameters)
+
+    made.__init__ = checked
+    docstrings.complete(made)
+    return cls
 
 
 @dataclass(frozen=True)
@@ -81,6 +96,7 @@ RULES = {
     "fit_intercept": FLAG,
     "l1_ratio": number(0, most=1),
     "max_iter": COUNT,
+    "n_jobs": COUNT | number(most=-1, whole=True) | NONE,
     "n_shards": COUNT | NONE,
     "random_state": number(0, whole=True)
     | NONE

@@ -42,10 +42,26 @@ def model_of(estimator: Any) -> "Model":
 
 
 def save(estimator: Any, location: PathLike) -> str:
-    """Publish a fitted estimator or pipeline as the next version of the model at `location`.
+    """Publish a fitted estimator as the next version of a model, and make it live.
 
-    Returns the version's name, NAME@N. A `FitWarning` says if it did not go live, or if phones or
-    `load` cannot use it as it is.
+    A `FitWarning` says if it did not go live, or if phones or `load` cannot use it as it is.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of mapfit's estimators, a pipeline of them, or a search over either.
+    location : str or path
+        The model's folder, on local disk, HDFS or S3.
+
+    Returns
+    -------
+    str
+        The version's name, NAME@N.
+
+    Examples
+    --------
+    >>> mapfit.save(mapfit.Ridge().fit([[0], [1]], [0, 1]), "models/line")
+    'models/line@1'
     """
     model = model_of(estimator)
     refusal = _load_refusal(model)
@@ -71,7 +87,24 @@ def _load_refusal(model: "Model") -> str | None:
 
 
 def load(location: PathLike) -> "Estimator":
-    """The live version of a model, or the one that NAME@N pins, as a fitted estimator."""
+    """Open a stored model.
+
+    Parameters
+    ----------
+    location : str or path
+        The model's folder for its live version, or FOLDER@N for version N.
+
+    Returns
+    -------
+    estimator
+        The fitted estimator. The steps of a pipeline are part of it.
+
+    Examples
+    --------
+    >>> version = mapfit.save(mapfit.Ridge(2).fit([[0], [1]], [0, 1]), "models/line")
+    >>> mapfit.load(version).alpha
+    2
+    """
     model = store.resolve(location).load()
     estimator = estimator_class(model.learner)(**model.parameters)
     estimator.model_ = model

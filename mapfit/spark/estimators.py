@@ -8,7 +8,7 @@ from pyspark.ml.param.shared import HasLabelCol, HasWeightCol
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 
 import mapfit
-from mapfit.core.errors import InputError
+from mapfit.learners.unsupported import check_names
 from mapfit.spark.model import Columns, MapfitModel, column
 
 
@@ -33,11 +33,7 @@ class _Learner(
         self.setParams(**parameters)
 
     def setParams(self, **parameters: Any) -> "_Learner":
-        if unknown := [name for name in parameters if not self.hasParam(name)]:
-            known = ", ".join(param.name for param in self.params)
-            raise InputError(
-                f"{type(self).__name__} has no parameter {unknown[0]!r}. It has {known}"
-            )
+        check_names(type(self).__name__, parameters, [param.name for param in self.params])
         self._set(**parameters)
         return self
 

@@ -36,10 +36,28 @@ class Split:
 
 @dataclass(frozen=True)
 class Folds:
-    """Folds for a data set. They are random, and for classes stratified, unless a column is named.
+    """Folds for a data set. They depend on neither the shards nor the engine.
 
-    `group` keeps the rows of each value together. `time` tests each period on the earlier ones.
-    `given` makes each value of the column a fold. None of them depends on the shards or the engine.
+    They are random, unless one of `group`, `time` and `given` names a column.
+
+    Parameters
+    ----------
+    count : int
+        The number of folds.
+    stratified : bool
+        Whether random folds each get an equal share of every class.
+    group : str
+        The rows of each value of this column stay together.
+    time : str
+        Each period of this column is tested on the earlier ones.
+    given : str
+        Each value of this column is a fold.
+    seed : int
+        Seeds random folds.
+
+    Examples
+    --------
+    >>> search = mapfit.GridSearchCV(mapfit.Ridge(), {"alpha": [1, 9]}, cv=mapfit.Folds(time="day"))
     """
 
     count: int = 5

@@ -56,12 +56,48 @@ def _delegated(name: str) -> Any:
 
 @estimator
 class _Search(MetaEstimatorMixin, BaseEstimator):
-    """Cross-validate each candidate, and refit the best. A candidate that fails, or scores NaN,
-    ranks last, and `cv_results_["error"]` says why.
+    """Cross-validate each candidate, and refit the best.
 
-    `estimator`, `scoring`, `refit` and the grid or distributions are as in scikit-learn. So is `cv`
-    for arrays; for a data set it is a count or `Folds`. `parallelism` (or `n_jobs`) caps how many
-    other libraries' estimators are fitted at once, `engine` runs the fits, and `beta` is fbeta's.
+    Parameters
+    ----------
+    estimator : estimator
+        mapfit's, another library's, or a pipeline of both.
+    scoring : str, callable, list or dict
+        As in scikit-learn. For a data set, the names of metrics. None is the estimator's `score`.
+    cv : int, splitter or Folds
+        For arrays, anything that scikit-learn takes. For a data set, a count or `mapfit.Folds`.
+        None is 5.
+    refit : bool, str or callable
+        Whether to fit the best to all rows. With several scorers, the name of the one that chooses.
+    parallelism : int
+        The most fits of other libraries' estimators at once. With None, the cores and the memory
+        decide.
+    n_jobs : int
+        scikit-learn's name for `parallelism`.
+    beta : float
+        That of the metric `fbeta`.
+    engine : str, engine or session
+        Where the fits run. None is the estimator's own engine.
+
+    Attributes
+    ----------
+    cv_results_ : dict
+        As in scikit-learn, without training scores. A candidate that fails or scores NaN ranks
+        last, and the entry "error" says why.
+    best_estimator_ : estimator
+        The best candidate, refitted.
+    best_params_ : dict
+        Its parameters.
+    best_score_ : float
+        Its mean score.
+    best_index_ : int
+        Its place in `cv_results_`.
+    n_splits_ : int
+        The number of splits.
+    n_rounds_ : int
+        The rounds that the search took, without the refit.
+    refit_time_ : float
+        The seconds that the refit took.
     """
 
     estimator: Any
@@ -78,6 +114,9 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Search on `X`, `y` and `sample_weight`, as an estimator takes them. `groups` is for
+        `cv`.
+        """
         grid = self._grid()
         scorers = self._scorers()
         if self.parallelism is not None and self.parallelism < 1:
@@ -242,7 +281,7 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
     n_features_in_ = property(lambda self: self._best.n_features_in_)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """On arrays, by the scorer that chose the best; on a data set, by the estimator's own."""
+        """The score on `X` and `y` by the scorer that chose, or on a data set by the estimator."""
         if isinstance(X, Dataset):
             return self._best.score(X)
         scorers = self._scorers()
@@ -257,7 +296,20 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
 
 @estimator
 class GridSearchCV(_Search):
-    __doc__ = _Search.__doc__
+    """Cross-validates every combination of some parameters, and shares work between them.
+
+    Parameters
+    ----------
+    param_grid : dict or list of dict
+        The values to try for each parameter.
+
+    Examples
+    --------
+    >>> X, y = [[x] for x in range(20)], list(range(20))
+    >>> mapfit.GridSearchCV(mapfit.Ridge(), {"alpha": [0.1, 100]}).fit(X, y).best_params_
+    {'alpha': 0.1}
+    """
+
     param_grid: Any
 
     def _grid(self) -> list[dict[str, Any]]:
@@ -266,7 +318,25 @@ class GridSearchCV(_Search):
 
 @estimator
 class RandomizedSearchCV(_Search):
-    __doc__ = _Search.__doc__
+    """Cross-validates random combinations of some parameters, and shares work between them.
+
+    Parameters
+    ----------
+    param_distributions : dict or list of dict
+        For each parameter, a list of values or a SciPy distribution.
+    n_iter : int
+        How many candidates to draw.
+    random_state : int or RandomState
+        Seeds the draws. None means 0.
+
+    Examples
+    --------
+    >>> X, y = [[x] for x in range(20)], list(range(20))
+    >>> search = mapfit.RandomizedSearchCV(mapfit.Ridge(), {"alpha": [0.1, 100]}, n_iter=2)
+    >>> search.fit(X, y).best_params_
+    {'alpha': 0.1}
+    """
+
     param_distributions: Any
     _: KW_ONLY
     n_iter: int = 10

@@ -119,9 +119,27 @@ def _copy(template: Any, _weight: float) -> Any:
 
 @estimator
 class Alchemy(ChunkEnsemble):
-    """`estimator` is any scikit-learn-compatible estimator or pipeline, or a class's import path.
-    It sees the encoded features. `devices` lists GPUs: each chunk is fitted while it alone sees
-    one. See `Chunked` for the chunks."""
+    """Any serial estimator, fitted to each chunk.
+
+    Parameters
+    ----------
+    estimator : estimator or str
+        Any scikit-learn-compatible estimator or pipeline, or a class's import path. It sees the
+        encoded features.
+    devices : list of int or str
+        GPUs. Each chunk is fitted in a process that alone sees one of them.
+
+    Attributes
+    ----------
+    n_chunks_ : int
+        The number of chunks.
+    coef_ : ndarray
+        The mean coefficients, if linear models were combined by "parameters".
+    intercept_ : float or ndarray
+        Their mean intercept.
+    standard_errors_ : ndarray
+        From how q chunks differ, with the intercept's last. Use Student's t on q - 1 degrees.
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {
         "devices": NONE | list_of(Rule("a GPU's number or name", np.isscalar))
@@ -183,22 +201,51 @@ class Alchemy(ChunkEnsemble):
         return self._model.training["chunks"]
 
 
+@estimator
 class AlchemyClassifier(Probabilistic, Classifier, Alchemy):
-    """`combine` is "soft" (the default if there are probabilities), "hard" or "parameters"."""
+    """Software Alchemy for any classifier: fit it to random chunks, and combine the fits.
+
+    Parameters
+    ----------
+    combine : {"auto", "soft", "hard", "parameters"}
+        Average the probabilities, vote, or average the parameters. "auto" is "soft" if there are
+        probabilities.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [4], [5]], ["low", "low", "high", "high"]
+    >>> model = mapfit.AlchemyClassifier("sklearn.svm.SVC", n_chunks=2).fit(X, y)
+    >>> model.predict([[0.5], [4.5]]).tolist()
+    ['low', 'high']
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {"combine": one_of("auto", "soft", "hard", "parameters")}
 
-    def _has_chances(self) -> bool:
+    def _has_proba(self) -> bool:
         if hasattr(self, "model_"):
             return self.model_.has_proba
         return self.combine != "hard" and hasattr(self._member(), "predict_proba")
 
-    predict_proba = available_if(_has_chances)(Probabilistic.predict_proba)
-    predict_log_proba = available_if(_has_chances)(Probabilistic.predict_log_proba)
+    predict_proba = available_if(_has_proba)(Probabilistic.predict_proba)
+    predict_log_proba = available_if(_has_proba)(Probabilistic.predict_log_proba)
 
 
+@estimator
 class AlchemyRegressor(Regressor, Alchemy):
-    """`combine` is "average" (the default) or "parameters"."""
+    """Software Alchemy for any regressor: fit it to random chunks, and combine the fits.
+
+    Parameters
+    ----------
+    combine : {"auto", "average", "parameters"}
+        Average the predictions, as "auto" does, or the parameters.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> model = mapfit.AlchemyRegressor("sklearn.linear_model.LinearRegression", n_chunks=2)
+    >>> model.fit(X, y).predict([[4]]).round(1).tolist()
+    [9.0]
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {"combine": one_of("auto", "average", "parameters")}
 

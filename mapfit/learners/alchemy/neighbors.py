@@ -10,7 +10,15 @@ from mapfit.learners.parameters import COUNT, Rule, estimator, one_of
 
 @estimator
 class _KNeighbors(ChunkEnsemble):
-    """scikit-learn's nearest neighbours in each chunk. See `Chunked` for the chunks."""
+    """scikit-learn's nearest neighbours in each chunk.
+
+    Parameters
+    ----------
+    n_neighbors : int
+        How many neighbours each chunk finds, by Euclidean distance.
+    weights : {"uniform", "distance"}
+        Whether neighbours count equally, or by the inverse of their distance.
+    """
 
     _table_scale = "standard"
     _rules: ClassVar[dict[str, Rule]] = {
@@ -23,6 +31,7 @@ class _KNeighbors(ChunkEnsemble):
     weights: str = "uniform"
 
     def fit(self, X: Any, y: Any = None) -> Any:  # type: ignore[override]
+        """Fit to the rows `X` and their labels `y`. Rows have no weights."""
         return super().fit(X, y)
 
     def _member(self) -> Any:
@@ -31,9 +40,25 @@ class _KNeighbors(ChunkEnsemble):
         return getattr(neighbors, type(self).__name__)(self.n_neighbors, weights=self.weights)
 
 
+@estimator
 class KNeighborsClassifier(Probabilistic, Classifier, _KNeighbors):
-    __doc__ = _KNeighbors.__doc__
+    """The commonest class among the nearest rows.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [4], [5]], ["low", "low", "high", "high"]
+    >>> mapfit.KNeighborsClassifier(1).fit(X, y).predict([[0.5], [4.5]]).tolist()
+    ['low', 'high']
+    """
 
 
+@estimator
 class KNeighborsRegressor(Regressor, _KNeighbors):
-    __doc__ = _KNeighbors.__doc__
+    """The mean label of the nearest rows.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> mapfit.KNeighborsRegressor(2).fit(X, y).predict([[4]]).round(1).tolist()
+    [6.0]
+    """

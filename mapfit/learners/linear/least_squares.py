@@ -38,7 +38,16 @@ QR_SPARSE_WORK = 1e8
 class LinearRegression(Regressor, glm.Glm):
     """Ordinary least squares. Where columns are redundant, it gives the shortest solution.
 
-    `solver` may also be "qr", which needs no `tol`.
+    Parameters
+    ----------
+    solver : {"auto", "qr", "newton", "lbfgs", "cg", "gd"}
+        "qr" is exact in one round and needs no `tol`. "auto" takes it up to 1,000 columns.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> mapfit.LinearRegression().fit(X, y).predict([[4]]).round(1).tolist()
+    [9.0]
     """
 
     _rules: ClassVar[dict[str, Rule]] = {"solver": one_of(*glm.SOLVERS, "qr")}
@@ -109,6 +118,20 @@ def _factor_folds(job: Job, estimators: list[LinearRegression], folds: TrainingC
 
 @estimator
 class Ridge(LinearRegression):
+    """Least squares with an L2 penalty.
+
+    Parameters
+    ----------
+    alpha : float
+        The strength of the penalty.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> mapfit.Ridge(alpha=5).fit(X, y).predict([[4]]).round(1).tolist()
+    [6.5]
+    """
+
     alpha: float = 1.0
 
     @property
@@ -118,6 +141,20 @@ class Ridge(LinearRegression):
 
 @estimator
 class Lasso(Regressor, glm.Glm):
+    """Least squares with an L1 penalty, which sets some coefficients to zero.
+
+    Parameters
+    ----------
+    alpha : float
+        The strength of the penalty.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> mapfit.Lasso(alpha=0.5).fit(X, y).predict([[4]]).round(1).tolist()
+    [8.0]
+    """
+
     alpha: float = 1.0
 
     def _problems(self, job: Job, totals: Totals) -> list[glm.GlmProblem]:
@@ -128,5 +165,19 @@ class Lasso(Regressor, glm.Glm):
 
 @estimator
 class ElasticNet(Lasso):
+    """Least squares with L1 and L2 penalties.
+
+    Parameters
+    ----------
+    l1_ratio : float
+        The share of the penalty that is L1, from 0 to 1.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> mapfit.ElasticNet(alpha=0.5).fit(X, y).predict([[4]]).round(1).tolist()
+    [7.8]
+    """
+
     _: KW_ONLY
     l1_ratio: float = 0.5

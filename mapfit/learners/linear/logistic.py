@@ -26,9 +26,18 @@ ABSENT = -45.0
 
 @estimator
 class _LinearClassifier(WeightedClassifier, glm.Glm):
+    """A linear classifier.
+
+    Parameters
+    ----------
+    C : float
+        The weight of the loss against the penalty.
+    """
+
     C: float = 1.0
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """For each row of `X`, a score for each class, or one for the second of two classes."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
@@ -39,7 +48,22 @@ class _LinearClassifier(WeightedClassifier, glm.Glm):
 
 @estimator
 class LogisticRegression(Probabilistic, _LinearClassifier):
-    """Softmax for more than two classes. With `C=inf`, `objective_` is the loss alone."""
+    """Logistic regression, with softmax for more than two classes.
+
+    Parameters
+    ----------
+    C : float
+        The weight of the loss against the penalty. With `inf` there is no penalty, and `objective_`
+        is the loss alone.
+    l1_ratio : float
+        The share of the penalty that is L1, from 0 to 1.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [4], [5]], ["low", "low", "high", "high"]
+    >>> mapfit.LogisticRegression().fit(X, y).predict([[0.5], [4.5]]).tolist()
+    ['low', 'high']
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {"C": POSITIVE | one_of(math.inf)}
     _: KW_ONLY
@@ -58,12 +82,27 @@ class LogisticRegression(Probabilistic, _LinearClassifier):
 
 @estimator
 class LinearSVC(_LinearClassifier):
-    """One class against the rest, all in the same rounds. `l1_ratio`, if given, overrides
-    `penalty`.
+    """A linear support vector machine, for one class against the rest.
 
-    As in LIBLINEAR, the intercept is penalised as the weight of a feature that is always
-    `intercept_scaling`, and with more than two classes a class's weight counts only in its own
-    machine.
+    All classes share their rounds. As in LIBLINEAR, with more than two classes a class's weight
+    counts only in its own machine.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1"}
+        The norm of the penalty.
+    loss : {"squared_hinge"}
+        For the plain hinge, use `CascadeSVC(kernel="linear")`.
+    l1_ratio : float
+        The share of the penalty that is L1. If given, it overrides `penalty`.
+    intercept_scaling : float
+        The intercept is penalised as the weight of a feature that always has this value.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [4], [5]], ["low", "low", "high", "high"]
+    >>> mapfit.LinearSVC().fit(X, y).predict([[0.5], [4.5]]).tolist()
+    ['low', 'high']
     """
 
     _rules: ClassVar[dict[str, Rule]] = {

@@ -22,6 +22,16 @@ from mapfit.solvers.glm.losses import Squared, Tweedie
 
 @estimator
 class _Deviance(Regressor, glm.Glm):
+    """A model of the Tweedie family.
+
+    Parameters
+    ----------
+    alpha : float
+        The strength of the penalty.
+    l1_ratio : float
+        The share of the penalty that is L1, from 0 to 1.
+    """
+
     _: KW_ONLY
     alpha: float = 1.0
     l1_ratio: float = 0.0
@@ -50,7 +60,11 @@ class _Deviance(Regressor, glm.Glm):
         ]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """On arrays, the share of the deviance that is explained, as in scikit-learn."""
+        """The share of the deviance that is explained on `X` and `y`, weighted by
+        `sample_weight`.
+
+        On a data set `X` it is R squared.
+        """
         from sklearn.metrics import d2_tweedie_score
 
         if y is None:
@@ -64,17 +78,52 @@ class _Deviance(Regressor, glm.Glm):
         return tags
 
 
+@estimator
 class PoissonRegressor(_Deviance):
+    """Regression for counts, with a log link.
+
+    Examples
+    --------
+    >>> model = mapfit.PoissonRegressor(alpha=0).fit([[0], [1], [2]], [1, 2, 4])
+    >>> model.predict([[3]]).round(1).tolist()
+    [8.0]
+    """
+
     _family = Tweedie(1)
 
 
+@estimator
 class GammaRegressor(_Deviance):
+    """Regression for positive amounts, with a log link.
+
+    Examples
+    --------
+    >>> model = mapfit.GammaRegressor(alpha=0).fit([[0], [1], [2]], [1, 2, 4])
+    >>> model.predict([[3]]).round(1).tolist()
+    [8.0]
+    """
+
     _family = Tweedie(2)
 
 
 @estimator
 class TweedieRegressor(_Deviance):
-    """The variance grows as the mean ** `power`. With power 0, link "auto" is the identity."""
+    """Regression in which the variance grows as a power of the mean.
+
+    Parameters
+    ----------
+    power : float
+        0 is normal, 1 Poisson and 2 gamma. Between 1 and 2, labels may be zero. None lies between 0
+        and 1.
+    link : {"auto", "identity", "log"}
+        "auto" is the log for a positive power. The identity needs a power of 0.
+
+    Examples
+    --------
+    >>> model = mapfit.TweedieRegressor(power=1.5, alpha=0).fit([[0], [1], [2]], [1, 2, 4])
+    >>> model.predict([[3]]).round(1).tolist()
+    [8.0]
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {
         "power": number(most=0) | number(1),

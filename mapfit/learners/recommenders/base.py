@@ -73,8 +73,29 @@ class RatingNeeds(DataNeeds):
 
 @estimator
 class Recommender(Regressor):
-    """`user` and `item` name columns, of any type. An array holds just those two. In files, the
-    label is `rating` unless another is named. An unknown user or item gets a baseline."""
+    """A model of ratings.
+
+    In files, the label is `rating` unless another is named. An unknown user or item gets a
+    baseline.
+
+    Parameters
+    ----------
+    user : str
+        The column of users, of any type. In an array, users are the first of two columns.
+    item : str
+        The column of items, of any type.
+    n_chunks : int
+        With more than one, the ratings are split at random and the predictions averaged.
+    random_state : int or RandomState
+        Seeds the chunks, and any random start. None means 0.
+
+    Attributes
+    ----------
+    users_ : list of str
+        The users that training saw.
+    items_ : list of str
+        The items that training saw.
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {"n_chunks": COUNT}
     _: KW_ONLY
@@ -84,7 +105,13 @@ class Recommender(Regressor):
     random_state: Any = None
 
     def recommend(self, X: Any, n: int = 10) -> pa.Table:
-        """For each user in some ratings, the best `n` items that they have not rated there."""
+        """For each user in the ratings `X`, the best `n` items that they have not rated there.
+
+        Returns
+        -------
+        pyarrow.Table
+            Columns user, rank, item and prediction.
+        """
         with session(self._engine_for(X)) as live:
             data = inputs.as_dataset(live, self.data_needs().table(X))
             return pa.concat_tables(top_items(live, self._model, data, n))

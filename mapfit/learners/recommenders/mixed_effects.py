@@ -24,7 +24,28 @@ MOST_LEVELS = 12_000
 class MixedEffects(Recommender):
     """rating = mean + covariates + user effect + item effect + noise, by maximum likelihood.
 
-    One round sums the sparse Gram matrix. `objective_` is the deviance.
+    One round sums the sparse Gram matrix, and `objective_` is the deviance. In files, the label is
+    `rating` unless another is named.
+
+    Parameters
+    ----------
+    covariates : sequence of str
+        Further columns, with fixed effects.
+
+    Attributes
+    ----------
+    variances_ : dict
+        Those of the "user" effects, the "item" effects and the "noise".
+    coef_ : ndarray
+        In the order of `encoded_names_`, per unit of each raw number.
+
+    Examples
+    --------
+    >>> X = [(user, item) for user in 'abcd' for item in 'xyz']
+    >>> y = [5, 3, 1, 4, 3, 2, 5, 4, 1, 4, 2, 1]
+    >>> model = mapfit.MixedEffects().fit(X, y)
+    >>> model.recommend([('new', 'y')], n=1)['item'].to_pylist()
+    ['x']
     """
 
     _: KW_ONLY

@@ -18,9 +18,24 @@ from mapfit.reducers import concatenate
 
 @estimator
 class NearestUsers(Recommender):
-    """The `n_neighbors` most similar users who rated the item; see `models.ratings.Neighbours`.
+    """The user's mean, plus how the most similar users who rated the item differ from theirs.
 
-    The model is the ratings themselves, gathered in one round. Repeated ratings are averaged.
+    Similarity is 1 / (1 + the mean squared difference on shared items). The model is the ratings
+    themselves, with repeated ones averaged. In files, the label is `rating` unless another is
+    named.
+
+    Parameters
+    ----------
+    n_neighbors : int
+        How many similar users count.
+
+    Examples
+    --------
+    >>> X = [(user, item) for user in 'abcd' for item in 'xyz']
+    >>> y = [5, 3, 1, 4, 3, 2, 5, 4, 1, 4, 2, 1]
+    >>> model = mapfit.NearestUsers().fit(X, y)
+    >>> model.recommend([('new', 'y')], n=1)['item'].to_pylist()
+    ['x']
     """
 
     _rules: ClassVar[dict[str, Rule]] = {"n_neighbors": COUNT}

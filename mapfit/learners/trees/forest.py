@@ -7,12 +7,12 @@ result does not depend on the shards or the engine.
 
 import functools
 from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from mapfit.core.errors import InputError
 from mapfit.core.rounds import Round
 from mapfit.driver.job import Job
-from mapfit.learners.base import Classifier, FitResult, Probabilistic, Regressor
+from mapfit.learners.base import FitResult, Probabilistic, Regressor, WeightedClassifier
 from mapfit.learners.chunking import Chunked
 from mapfit.learners.parameters import COUNT, NONE, Rule, estimator, number, one_of, seed
 from mapfit.mappers import ensemble_members
@@ -22,24 +22,41 @@ from mapfit.reducers import concatenate
 
 @estimator
 class _Forest(Chunked):
-    """The parameters are scikit-learn's. See `Chunked` for the chunks."""
+    """A random forest.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The number of trees.
+    max_depth : int
+        The most splits above a leaf. None is no limit.
+    min_samples_split : int or float
+        The fewest rows that a node needs to be split, or their share of the chunk.
+    min_samples_leaf : int
+        The fewest rows in a leaf.
+    max_features : int, float, "sqrt" or "log2"
+        How many features a split chooses from, or their share. None is all.
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {
         "n_estimators": COUNT,
         "max_depth": COUNT | NONE,
+        "min_samples_split": number(2, whole=True) | number(above=0, most=1.0),
         "min_samples_leaf": COUNT,
         "max_features": COUNT | number(above=0, most=1) | one_of("sqrt", "log2", None),
     }
     n_estimators: int = 100
     _: KW_ONLY
     max_depth: int | None = None
+    min_samples_split: float = 2
     min_samples_leaf: int = 1
     max_features: float | str | None = "sqrt"
 
-    def _fit(self, job: Job) -> FitResult:
-        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+    def _tree(self, job: Job, **settings: Any) -> Any:
+        raise NotImplementedError
 
-        chunks, classes = self._chunks(job), len(job.profile.class_rows)
+    def _fit(self, job: Job) -> FitResult:
+        chunks = self._chunks(job)
         if len(chunks) > self.n_estimators:
             raise InputError(
                 f"{len(chunks)} chunks need at least as many trees: raise n_estimators"
@@ -55,13 +72,10 @@ class _Forest(Chunked):
             (chunks[first % len(chunks)], range(first, self.n_estimators, stride))
             for first in range(stride)
         ]
-        settings = {
-            name: getattr(self, name) for name in ("max_depth", "min_samples_leaf", "max_features")
-        }
-        tree = (DecisionTreeClassifier if classes else DecisionTreeRegressor)(**settings)
-        mapper = functools.partial(
-            ensemble_members.grow, tree, max(classes, 1), seed(self.random_state)
-        )
+        names = ("max_depth", "min_samples_split", "min_samples_leaf", "max_features")
+        tree = self._tree(job, **{name: getattr(self, name) for name in names})
+        outputs = max(len(job.profile.class_rows), 1)
+        mapper = functools.partial(ensemble_members.grow, tree, outputs, seed(self.random_state))
         growing = Round(mapper, concatenate)
         wave = at_once if self.memory_mb else stride
         grown: dict[int, Trees] = {}
@@ -71,12 +85,40 @@ class _Forest(Chunked):
         return FitResult(trees, 0.0, None, {"chunks": len(chunks)})
 
 
-class RandomForestClassifier(Probabilistic, Classifier, _Forest):
-    __doc__ = _Forest.__doc__
+@estimator
+class RandomForestClassifier(Probabilistic, WeightedClassifier, _Forest):
+    """A random forest that averages its trees' shares of the classes.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [4], [5]], ["low", "low", "high", "high"]
+    >>> mapfit.RandomForestClassifier().fit(X, y).predict([[0.5], [4.5]]).tolist()
+    ['low', 'high']
+    """
+
+    def _tree(self, job: Job, **settings: Any) -> Any:
+        from sklearn.tree import DecisionTreeClassifier
+
+        if self.class_weight is not None:
+            settings["class_weight"] = dict(enumerate(self._class_factors(job, job.profile.totals)))
+        return DecisionTreeClassifier(**settings)
 
 
 @estimator
 class RandomForestRegressor(Regressor, _Forest):
-    __doc__ = _Forest.__doc__
+    """A random forest that averages its trees' predictions.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> mapfit.RandomForestRegressor().fit(X, y).predict([[4]]).round(0).tolist()
+    [6.0]
+    """
+
     _: KW_ONLY
     max_features: float | str | None = 1.0
+
+    def _tree(self, job: Job, **settings: Any) -> Any:
+        from sklearn.tree import DecisionTreeRegressor
+
+        return DecisionTreeRegressor(**settings)
