@@ -1,6 +1,6 @@
 """Scores as partials: each is computed on a block, merged by `reducers.add`, and then reported."""
 
-_RATES = (
+RATES = (
     "precision",
     "recall",
     "f1",
@@ -9,8 +9,9 @@ _RATES = (
     "false_positive_rate",
     "false_negative_rate",
 )
+"""Those of the second of two classes, or else the average over all classes."""
 METRICS = {
-    "classify": ("accuracy", *_RATES, "mcc", "log_loss", "auc"),
+    "classify": ("accuracy", *RATES, "mcc", "log_loss", "auc"),
     "regress": ("rmse", "mae", "r2"),
     "unsupervised": ("distortion",),
 }

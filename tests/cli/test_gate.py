@@ -267,6 +267,38 @@ def test_an_unfair_comparison_is_refused_before_the_fit(first, second, cause, cl
     assert re.search(cause, refusal) and "without --promote-if-better" in refusal
 
 
+@pytest.mark.parametrize("classes", [["a", "z"], ["a", "b", "z"]])
+def test_a_rate_of_other_classes_is_refused(classes, cli):
+    """The live f1 is that of class b. The new one would be z's, or the average of three."""
+    command = ("train", "logistic", "data", "--label", "y", "--features", "a,b", "--model", "m")
+    command += (*HOLD_OUT, "--promote-if-better")
+    write(m=table(0, 120).assign(y=np.resize(["a", "b"], 120)))
+    assert cli(*command, "f1").status == 0
+    write(m=table(120, 240).assign(y=np.resize(classes, 120)))
+    assert "m@1 has other classes" in cli(*command, "f1").refusal
+    assert cli(*command, "accuracy").status in (0, 3)
+
+
+@pytest.mark.parametrize(
+    "change", [("--features", "a"), ("--scale", "minmax"), ("--step", "maxabs")]
+)
+def test_distortion_in_other_units_is_refused(change, cli):
+    command = ("train", "kmeans", "data", "--features", "a,b", "--model", "m", *HOLD_OUT)
+    command += ("--promote-if-better", "distortion")
+    write(m=table(0, 200))
+    assert cli(*command).status == 0
+    assert "distortion cannot be compared" in cli(*command, *change).refusal
+    assert cli(*command, "--features", "b,a", "-p", "n_clusters=30").status == 0
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_live_model_whose_predictions_overflow_is_refused(cli):
+    write(m=table(0, 200).assign(y=lambda rows: np.exp(rows["a"]).round()))
+    table(200, 250).assign(a=1e4).to_csv("test.csv", index=False)
+    assert cli("train", "poisson", *TRAIN[2:], "--model", "m").status == 0
+    assert "m@1 overflow" in train(cli, "--test", "test.csv", *GATE).refusal
+
+
 def test_shuffled_rows_that_cannot_be_told_apart_are_refused(cli):
     old = table(0, 400, repeats=True)
     write(m=old)
