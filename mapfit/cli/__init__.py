@@ -96,24 +96,24 @@ def _with_mrjob_options(arguments: Sequence[str]) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None, mrjob_script: bool = False) -> NoReturn:
-    # Unwinding removes temporary files and ends an EMR cluster, which dying at once would not.
+    # Exit by raising, so that temporary files are removed and an EMR cluster is ended.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     gc.set_threshold(1_000_000)  # Imports would spend a third of their time collecting.
-    os.environ.setdefault("RUST_LOG", "off")  # The HDFS client's failures reach the user as errors.
+    os.environ.setdefault("RUST_LOG", "off")  # The HDFS client would log each error as well.
     status = run(sys.argv[1:] if arguments is None else arguments, mrjob_script)
     with suppress(OSError):
         sys.stdout.flush()
         os.dup2(2, 1)  # What a library prints as the process exits must not follow the results.
-    gc.freeze()  # Python would search all those imports for garbage on its way out.
+    gc.freeze()  # Skips a slow garbage collection at exit.
     sys.exit(status)
 
 
 def job_script(engine: str) -> NoReturn:
     """The body of the scripts in jobs/: `mapfit train` or `tune`, with another default engine."""
-    is_named = sys.argv[1:2] in (["train"], ["tune"])
-    command, *given = sys.argv[1:] if is_named else ["train", *sys.argv[1:]]
+    has_command = sys.argv[1:2] in (["train"], ["tune"])
+    command, *args = sys.argv[1:] if has_command else ["train", *sys.argv[1:]]
     # spark-submit folds stderr into stdout, where progress would spoil the one JSON object.
-    quiet = ["--quiet"] if engine == "spark" and "--json" in given else []
-    main([command, "--engine", engine, *quiet, *given], mrjob_script=engine == "mrjob")
+    quiet = ["--quiet"] if engine == "spark" and "--json" in args else []
+    main([command, "--engine", engine, *quiet, *args], mrjob_script=engine == "mrjob")

@@ -11,18 +11,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
 QUIET_SECONDS = 2.0
 """Where stderr is a log and not a terminal, progress lines are at least this far apart."""
 
-_json_lines: ContextVar[list[str]] = ContextVar("json_lines")
+_json_stream: ContextVar[BinaryIO] = ContextVar("json_stream")
 
 
 def printable(text: object) -> str:
-    """Names and values come from files, so their control characters must not reach the terminal."""
+    """Escape control characters, which names and values from files may hold."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
 
 
@@ -31,43 +31,47 @@ def note(message: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    """Print the result of a command that was given --json, once the command has ended."""
-    _json_lines.get().append(json.dumps(value, allow_nan=False))
+    """Print the result of a command that was given --json."""
+    _json_stream.get().write(json.dumps(value, allow_nan=False).encode() + b"\n")
 
 
 def with_clean_json(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command, such that with --json nothing but `print_json` reaches stdout.
-
-    Whatever else is printed, also by C code or child processes, goes to stderr, or with --quiet
-    nowhere.
-    """
+    """Wrap a command, so that with --json nothing but `print_json` reaches stdout."""
 
     @functools.wraps(command)
-    def call(**given: Any) -> Any:
-        if not given.get("as_json"):
-            return command(**given)
-        lines: list[str] = []
-        _json_lines.set(lines)
-        with open(os.devnull, "w") as null, ExitStack() as restore:
-            is_quiet = given.get("quiet")
-            _flush_stdout()
-            stdout = os.dup(1)
-            restore.callback(os.close, stdout)
-            restore.callback(os.dup2, stdout, 1)
-            restore.callback(_flush_stdout)
-            os.dup2(null.fileno() if is_quiet else 2, 1)
-            with redirect_stdout(null if is_quiet else sys.stderr):
-                status = command(**given)
-        for line in lines:
-            click.echo(line)
-        return status
+    def call(**args: Any) -> Any:
+        if not args.get("as_json"):
+            return command(**args)
+        with exclusive_stdout(args.get("quiet", False)) as stdout:
+            _json_stream.set(stdout)
+            return command(**args)
 
     return call
+
+
+@contextmanager
+def exclusive_stdout(quiet: bool) -> Iterator[BinaryIO]:
+    """Yield the only stream that reaches stdout while the block runs.
+
+    Whatever else is printed, also by C code or child processes, goes to stderr, or if `quiet`
+    nowhere.
+    """
+    _flush_stdout()
+    with open(os.dup(1), "wb") as stdout, open(os.devnull, "w") as null, ExitStack() as restore:
+        restore.callback(os.dup2, stdout.fileno(), 1)
+        restore.callback(_flush_stdout)
+        os.dup2(null.fileno() if quiet else 2, 1)
+        with redirect_stdout(null if quiet else sys.stderr):
+            yield stdout
 
 
 def _flush_stdout() -> None:
     sys.stdout.flush()
     ctypes.CDLL(None).fflush(None)  # C's stdio has a buffer of its own.
+
+
+def print_line(text: object) -> None:
+    click.echo(printable(text))
 
 
 def print_rows(rows: Sequence[Sequence[object]]) -> None:
@@ -90,15 +94,14 @@ class _Progress(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         now = time.monotonic()
+        line = f"[{now - self._began:.0f} s] {record.getMessage()}"
         if record.levelno >= logging.WARNING:
             note(record.getMessage())
         elif self._status:
-            self._status.update(
-                f"[{now - self._began:.0f} s] {record.getMessage()}".replace("[", r"\[")
-            )
+            self._status.update(line.replace("[", r"\["))  # To rich, a bracket starts markup.
         elif now - self._shown >= QUIET_SECONDS:
             self._shown = now
-            note(f"[{now - self._began:.0f} s] {record.getMessage()}")
+            note(line)
 
 
 @contextmanager

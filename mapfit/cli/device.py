@@ -13,16 +13,7 @@ from mapfit.metrics import ALL_METRICS
 if TYPE_CHECKING:
     from mapfit.service.client import Client
 
-_SETTINGS = (
-    "hidden",
-    "activation",
-    "optimiser",
-    "learning_rate",
-    "alpha",
-    "epochs",
-    "batch",
-    "seed",
-)
+_SETTINGS = "hidden", "activation", "optimiser", "learning_rate", "alpha", "epochs", "batch", "seed"
 _RECIPE = ("columns", "scale", "step", "sampling", "vocabulary")
 
 
@@ -51,7 +42,7 @@ _RECIPE = ("columns", "scale", "step", "sampling", "vocabulary")
 @click.option("--no-upload", is_flag=True, help="Only score the model.")
 @click.option("--quiet", is_flag=True, help="Show no progress.")
 @options.as_json
-def device(url: str, **given: Any) -> None:
+def device(url: str, **args: Any) -> None:
     """Take part in the training rounds that are running at URL, until they end.
 
     With --dataset, train a model on a slice instead, score it, and upload it.
@@ -59,25 +50,24 @@ def device(url: str, **given: Any) -> None:
     require_extra()
     from mapfit.service.client import Client
 
-    own = (*_SETTINGS, *_RECIPE, "rows", "slice_seed", "no_upload")
     chosen = {
-        name: given[name]
-        for name in own
-        if given[name] not in (None, ()) and given[name] is not False
+        name: args[name]
+        for name in (*_SETTINGS, *_RECIPE, "rows", "slice_seed", "no_upload")
+        if args[name] not in (None, ()) and args[name] is not False
     }
-    if given["dataset"] and given["training"]:
+    if args["dataset"] and args["training"]:
         raise InputError("give either --dataset or --training, not both")
-    if chosen and not given["dataset"]:
+    if chosen and not args["dataset"]:
         raise InputError(f"--{min(chosen).replace('_', '-')} needs --dataset: rounds set their own")
-    name = given["name"] or platform.node() or "device"
-    with Client(url, given["token"], given["ca"]) as client, console.progress(given["quiet"]):
-        if given["dataset"]:
-            _train(client, given, chosen, name)
+    name = args["name"] or platform.node() or "device"
+    with Client(url, args["token"], args["ca"]) as client, console.progress(args["quiet"]):
+        if args["dataset"]:
+            _train(client, args, chosen, name)
         else:
-            _join(client, given, name)
+            _join(client, args, name)
 
 
-def _train(client: "Client", given: options.Options, chosen: options.Options, name: str) -> None:
+def _train(client: "Client", args: options.Options, chosen: options.Options, name: str) -> None:
     from pydantic import ValidationError
 
     from mapfit.service import device
@@ -89,43 +79,45 @@ def _train(client: "Client", given: options.Options, chosen: options.Options, na
         first = error.errors()[0]
         raise InputError(f"--{str(first['loc'][0]).replace('_', '-')}: {first['msg']}") from None
     recipe = {key: chosen[key] for key in _RECIPE if key in chosen}
-    taken = client.slice(
-        given["dataset"], chosen.get("rows", 10_000), seed=given["slice_seed"], **recipe
+    data_slice = client.slice(
+        args["dataset"], chosen.get("rows", 10_000), seed=args["slice_seed"], **recipe
     )
-    for warning in taken[1]["warnings"]:
+    for warning in data_slice[1]["warnings"]:
         console.note(f"warning: {warning}")
-    upload, metrics = device.train(taken, settings, name)
-    stored = {} if given["no_upload"] else client.post("/model/save-model", **upload)
-    if given["as_json"]:
+    upload, metrics = device.train(data_slice, settings, name)
+    stored = {} if args["no_upload"] else client.post("/model/save-model", **upload)
+    if args["as_json"]:
         console.print_json({"rows": upload["rows"], "test": metrics, "stored": stored or None})
         return
-    sides = {"of the slice": metrics} | ({"held out": stored["metrics"]} if stored else {})
+    reports = {"of the slice": metrics} | ({"held out": stored["metrics"]} if stored else {})
+    scored = [f"{summary.counted(report['rows'], 'row')} {key}" for key, report in reports.items()]
     rows = [
         ("model", f"{stored['name']}@{stored['version']}" if stored else "not uploaded"),
         ("trained", f"on {summary.counted(upload['rows'], 'row')}"),
-        ("scored", *(f"{summary.counted(one['rows'], 'row')} {key}" for key, one in sides.items())),
-        *(
-            (key, *(f"{one[key]:.4f}" for one in sides.values()))
-            for key in ALL_METRICS
-            if all(one.get(key) is not None for one in sides.values())
-        ),
+        ("scored", *scored),
     ]
+    for metric in ALL_METRICS:
+        values = [report.get(metric) for report in reports.values()]
+        if None not in values:
+            rows.append((metric, *(f"{value:.4f}" for value in values)))
     console.print_rows(rows)
 
 
-def _join(client: "Client", given: options.Options, name: str) -> None:
+def _join(client: "Client", args: options.Options, name: str) -> None:
     from mapfit.service import device
 
-    running = [one["training"] for one in client.get("/round/list") if one["state"] == "running"]
-    numbers, verdicts = [given["training"]] if given["training"] else sorted(running), []
+    trainings = client.get("/round/list")
+    running = [entry["training"] for entry in trainings if entry["state"] == "running"]
+    numbers = [args["training"]] if args["training"] else sorted(running)
     if not numbers:
         raise InputError("no training is running: start one, or train alone with --dataset")
+    verdicts = []
     for number in numbers:
         for verdict in device.join(client, number, name):
             verdicts.append(verdict | {"training": number})
-            if not given["as_json"]:
+            if not args["as_json"]:
                 loss = f"held-out loss {verdict['loss']:.5g}" if verdict["loss"] else ""
                 where = f"training {number}, round {verdict['round']}"
                 console.print_rows([(where, verdict["state"], loss, verdict.get("reason") or "")])
-    if given["as_json"]:
+    if args["as_json"]:
         console.print_json({"results": verdicts})

@@ -21,21 +21,22 @@ from mapfit.core import files
 @options.file_format
 @options.running
 @options.as_json
-def evaluate(model: str, data: tuple[str, ...], **given: Any) -> None:
+def evaluate(model: str, data: tuple[str, ...], **args: Any) -> None:
     """Score MODEL on the rows of DATA that have a label."""
     from mapfit.driver import scoring
 
     version = store.resolve(model)
-    loaded, origin = version.load(), f"of {summary.listed(data)}"
-    target = given["report"] and output_for(given["report"], data)
-    with options.connected(given) as session:
-        total = scoring.evaluation(session, loaded, options.dataset(data, given), given["shards"])
-    scores = scoring.report(loaded, total, given["beta"])
+    loaded = version.load()
+    origin = f"of {summary.listed(data)}"
+    target = args["report"] and output_for(args["report"], data)
+    with options.connected(args) as session:
+        total = scoring.evaluation(session, loaded, options.dataset(data, args), args["shards"])
+    scores = scoring.report(loaded, total, args["beta"])
     if target:
         from mapfit.cli.report import page
 
         files.write(target, page(str(version), loaded, total, scores, origin).encode())
-    if given["as_json"]:
+    if args["as_json"]:
         console.print_json({"model": str(version)} | scores)
     else:
         console.print_rows([("model", version), *summary.scores(scores, origin)])

@@ -1,7 +1,5 @@
 """`mapfit export`: write a model as ONNX, or for LIBSVM's tools."""
 
-from typing import TYPE_CHECKING
-
 import click
 
 from mapfit import store
@@ -10,19 +8,12 @@ from mapfit.core import files
 from mapfit.core.errors import InputError
 from mapfit.core.manifest import ONNX
 
-if TYPE_CHECKING:
-    pass
+FORMATS = click.Choice(["onnx", "libsvm"])
 
 
 @click.command(short_help="Write a model as ONNX or for LIBSVM's tools.")
 @click.argument("model")
-@click.option(
-    "--format",
-    "kind",
-    type=click.Choice(["onnx", "libsvm"]),
-    default="onnx",
-    help="By default, onnx.",
-)
+@click.option("--format", "kind", type=FORMATS, default="onnx", help="By default, onnx.")
 @click.option("--output", metavar="FILE", required=True, help="Where to write.")
 def export(model: str, kind: str, output: str) -> None:
     """Write MODEL as an ONNX graph, or as a model file for svm-predict.
@@ -50,7 +41,5 @@ def export(model: str, kind: str, output: str) -> None:
         files.write(f"{target}.range", ranges.encode())
         console.note(f"scale the input first: svm-scale -r {output}.range DATA")
     if (classes := version.manifest["classes"]) and classes != libsvm_export.labels(loaded):
-        console.note(
-            "svm-predict will give "
-            + summary.listed([f"{n} for {name}" for n, name in enumerate(classes)])
-        )
+        pairs = [f"{number} for {name}" for number, name in enumerate(classes)]
+        console.note(f"svm-predict will give {summary.listed(pairs)}")

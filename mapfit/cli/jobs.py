@@ -29,11 +29,10 @@ def jobs(folder: Path) -> None:
         for file in originals
         if file.is_file() and file.suffix != ".pyc"
     }
-    if changed := [
-        copy for copy, content in copies.items() if copy.exists() and copy.read_bytes() != content
-    ]:
-        raise InputError(f"{changed[0]} exists with other content, and nothing is overwritten")
+    for copy, content in copies.items():
+        if copy.exists() and copy.read_bytes() != content:
+            raise InputError(f"{copy} exists with other content, and nothing is overwritten")
     for copy, content in sorted(copies.items()):
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(content)
-        console.print_rows([(copy,)])
+        console.print_line(copy)

@@ -1,15 +1,12 @@
 """`mapfit models`: list the models and versions in a store."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from mapfit import store
 from mapfit.cli import console, options
 from mapfit.core.errors import InputError
-
-if TYPE_CHECKING:
-    pass
 
 
 @click.command(short_help="List a store's models and versions.")
@@ -29,7 +26,7 @@ def models(location: str, as_json: bool) -> None:
             try:
                 manifest = version.manifest
                 entry |= {key: manifest[key] for key in ("learner", "created", "metrics")}
-                entry |= {"rows": manifest["training"]["rows"], "scores": _headline(manifest)}
+                entry |= {"rows": manifest["training"]["rows"], "scores": _main_scores(manifest)}
             except InputError as error:
                 entry["error"] = str(error)
             entries.append(entry)
@@ -43,7 +40,7 @@ def models(location: str, as_json: bool) -> None:
         console.note(f"there are no models in {location}")
 
 
-def _headline(manifest: dict[str, Any]) -> dict[str, float | None]:
+def _main_scores(manifest: dict[str, Any]) -> dict[str, float | None]:
     """The test scores that the version was gated and tuned on, or else its task's usual one."""
     metrics = manifest["metrics"]
     chosen = [metrics.get("gate", {}).get("metric"), manifest["training"].get("metric")]
@@ -52,7 +49,7 @@ def _headline(manifest: dict[str, Any]) -> dict[str, float | None]:
 
 
 def _listing(entry: dict[str, Any]) -> tuple[str, ...]:
-    start = (f"{entry['name']}@{entry['version']}", "live" * entry["live"])
+    start = (f"{entry['name']}@{entry['version']}", "live" if entry["live"] else "")
     if "error" in entry:
         return (*start, entry["error"])
     score = ", ".join(

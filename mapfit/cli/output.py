@@ -1,23 +1,31 @@
 """Where a command writes its results: to a file that is none of its inputs, or to stdout."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-import click
-
+from mapfit.cli import console
 from mapfit.core import files
 from mapfit.core.errors import InputError
 
 
-def write_output(target: str | None, text: Iterator[bytes]) -> None:
-    if target:
-        files.write(target, text)
-        return
-    with click.open_file("-", "wb") as stdout:
-        stdout.writelines(text)
-        stdout.flush()
+@contextmanager
+def writer(
+    output: str | None, data: tuple[str, ...], quiet: bool
+) -> Iterator[Callable[[Iterator[bytes]], None]]:
+    """Yield a function that writes the results.
+
+    Load the model inside the block, since another library may print as it is imported.
+    """
+    if output and output != "-":
+        yield functools.partial(files.write, output_for(output, data))
+    else:
+        with console.exclusive_stdout(quiet) as stdout:
+            yield stdout.writelines
 
 
 def output_for(output: str, data: tuple[str, ...]) -> str:
+    """The URI to write to, which must not be one of the inputs."""
     from mapfit.data.listing import find
 
     target = files.output(output)

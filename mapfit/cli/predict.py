@@ -6,7 +6,7 @@ import click
 
 from mapfit import store
 from mapfit.cli import console, options, summary
-from mapfit.cli.output import output_for, write_output
+from mapfit.cli.output import writer
 
 
 @click.command(short_help="Write a prediction for each row.")
@@ -20,22 +20,21 @@ from mapfit.cli.output import output_for, write_output
 @options.choice_of_columns
 @options.file_format
 @options.running
-def predict(model: str, data: tuple[str, ...], output: str | None, **given: Any) -> None:
+def predict(model: str, data: tuple[str, ...], output: str | None, **args: Any) -> None:
     """Write CSV with a `prediction` for each row of DATA, in order.
 
     MODEL is DIR/NAME for the live version, or DIR/NAME@3.
     """
     from mapfit.driver import scoring
 
-    loaded = store.resolve(model).load()
-    target = output_for(output, data) if output and output != "-" else None
-    with options.connected(given) as session:
-        rows = options.dataset(data, given)
-        counts, text = scoring.predictions(
-            session, loaded, rows, given["shards"], given["proba"], given["keep"]
-        )
-        write_output(target, text)
-    if not given["quiet"]:
-        console.note(
-            f"{summary.counted(counts['rows'], 'row')} predicted; {summary.repairs(counts)}"
-        )
+    with writer(output, data, args["quiet"]) as write:
+        loaded = store.resolve(model).load()
+        with options.connected(args) as session:
+            rows = options.dataset(data, args)
+            counts, text = scoring.predictions(
+                session, loaded, rows, args["shards"], args["proba"], args["keep"]
+            )
+            write(text)
+    if not args["quiet"]:
+        predicted = summary.counted(counts["rows"], "row")
+        console.note(f"{predicted} predicted; {summary.repairs(counts)}")

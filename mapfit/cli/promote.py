@@ -1,7 +1,6 @@
 """`mapfit promote`: make a version live."""
 
 import re
-from typing import TYPE_CHECKING
 
 import click
 
@@ -9,9 +8,6 @@ from mapfit import store
 from mapfit.cli import console
 from mapfit.core.errors import InputError
 from mapfit.learners.registry import ESTIMATORS
-
-if TYPE_CHECKING:
-    pass
 
 
 @click.command(short_help="Make a version live.")
@@ -24,12 +20,12 @@ def promote(model: str) -> None:
     for name in version.manifest["files"]:
         version.file(name)  # A damaged version must not go live.
     version.stored_model.promote(version)
-    console.print_rows([(f"{version} is live",)])
+    console.print_line(f"{version} is live")
     note_caveats(version)
 
 
 def note_caveats(version: store.Version) -> None:
-    """Say who cannot use a version that has just gone live."""
+    """Warn if phones, or `mapfit.load`, cannot use a version that has just gone live."""
     if not version.runs_on_phones:
         console.note(f"phones cannot run {version}: {version.manifest['onnx']['error']}")
     if version.needs_trust:

@@ -58,16 +58,14 @@ def _table(rows: Sequence[Sequence[Any]], kind: str = "") -> str:
         text = f"{value:,.4f}".removesuffix(".0000") if isinstance(value, float) else str(value)
         return f"<td>{html.escape(text)}</td>"
 
-    return (
-        f'<table class="{kind}">'
-        + "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
-        + "</table>"
-    )
+    body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
+    return f'<table class="{kind}">{body}</table>'
 
 
 def _image(caption: str, draw: Callable[[Any], object]) -> str:
+    svg = io.BytesIO()
     with matplotlib.rc_context(DRAWING):
-        figure, svg = Figure((6, 4.4), layout="constrained"), io.BytesIO()
+        figure = Figure((6, 4.4), layout="constrained")
         draw(figure.add_subplot(title=caption))
         figure.savefig(svg, format="svg")
     encoded = base64.b64encode(svg.getvalue()).decode()
@@ -80,14 +78,8 @@ def _plots(
     if len(history := model.training.get("history", ())) > 1:
         yield "Convergence", partial(_convergence, history)
     if total.confusion:
-        yield (
-            "Confusion matrix",
-            partial(
-                _confusion,
-                total.confusion.counts[:-1],
-                [entry["class"] for entry in report["per_class"]],
-            ),
-        )
+        classes = [entry["class"] for entry in report["per_class"]]
+        yield "Confusion matrix", partial(_confusion, total.confusion.counts[:-1], classes)
     if total.ranking and report["auc"] is not None:
         yield "ROC", partial(_roc, total.ranking.curve())
     if total.residuals:
@@ -95,23 +87,17 @@ def _plots(
     if "sizes" in report:
         yield "Cluster sizes", lambda axes: axes.bar(range(len(report["sizes"])), report["sizes"])
     if isinstance(model.predictor, Linear):
-        yield (
-            "Largest coefficients",
-            partial(_coefficients, model.predictor, model.encoding.feature_names),
-        )
+        names = model.encoding.feature_names
+        yield "Largest coefficients", partial(_coefficients, model.predictor, names)
 
 
 def _convergence(history: list[Any], axes: Any) -> None:
-    is_cascade = isinstance(history[0], dict)
-    axes.plot(
-        range(1, len(history) + 1),
-        [step["support_vectors"] for step in history] if is_cascade else history,
-        ".-",
-    )
-    axes.set(
-        xlabel="round" if is_cascade else "step",
-        ylabel="support vectors" if is_cascade else "objective",
-    )
+    if isinstance(history[0], dict):  # An SVM's cascade.
+        history = [step["support_vectors"] for step in history]
+        axes.set(xlabel="round", ylabel="support vectors")
+    else:
+        axes.set(xlabel="step", ylabel="objective")
+    axes.plot(range(1, len(history) + 1), history, ".-")
     axes.xaxis.get_major_locator().set_params(integer=True)
 
 
@@ -121,17 +107,10 @@ def _confusion(counts: np.ndarray, classes: list[Any], axes: Any) -> None:
     if len(classes) <= MOST_SHOWN:
         axes.set_xticks(range(len(classes)), _short(classes), rotation=45, ha="right")
         axes.set_yticks(range(len(classes)), _short(classes))
+        style = {"ha": "center", "va": "center", "size": min(11, 80 / len(classes))}
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if count > counts.max() / 2 else "black"
-            axes.text(
-                column,
-                row,
-                f"{count:,.0f}",
-                ha="center",
-                va="center",
-                color=colour,
-                size=min(11, 80 / len(classes)),
-            )
+            axes.text(column, row, f"{count:,.0f}", color=colour, **style)
 
 
 def _roc(curve: np.ndarray, axes: Any) -> None:
@@ -147,12 +126,10 @@ def _residuals(pairs: np.ndarray, axes: Any) -> None:
 
 
 def _coefficients(linear: Linear, names: list[str], axes: Any) -> None:
-    """With several classes, each feature's largest."""
+    """With several classes, a feature's bar is its coefficient of the largest magnitude."""
     largest = np.take_along_axis(linear.coef, np.abs(linear.coef).argmax(axis=1)[:, None], 1)[:, 0]
     shown = np.argsort(np.abs(largest))[-MOST_SHOWN:]
-    axes.barh(
-        range(len(shown)), largest[shown], tick_label=_short([names[place] for place in shown])
-    )
+    axes.barh(range(len(shown)), largest[shown], tick_label=_short([names[at] for at in shown]))
 
 
 def _short(names: list[Any]) -> list[str]:

@@ -11,7 +11,7 @@ from mapfit.core.errors import InputError, require
 from mapfit.service.limits import REQUESTS_A_MINUTE
 
 FILE = click.Path(exists=True, dir_okay=False)
-place = options.group(
+home_options = options.group(
     click.option("--store", metavar="URI", required=True, help="The folder that holds the models."),
     click.option(
         "--home", metavar="DIR", help="The service's private folder. By default, STORE/.service."
@@ -25,7 +25,7 @@ def require_extra() -> None:
 
 
 @click.command(short_help="Serve models and training rows to devices.")
-@place
+@home_options
 @click.option("--host", default="127.0.0.1", help="By default, this machine only.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="By default, 8000.")
 @click.option(
@@ -44,18 +44,20 @@ def require_extra() -> None:
     metavar="N",
     help=f"Requests a minute for each token. By default, {REQUESTS_A_MINUTE}.",
 )
-def serve(store: str, home: str | None, host: str, port: int, **given: Any) -> None:
+def serve(store: str, home: str | None, host: str, port: int, **args: Any) -> None:
     """Serve the models in a store, data sets to train on, and the app for phones."""
     require_extra()
     from mapfit.service import app, server
     from mapfit.service.home import Home
 
-    if bool(given["tls_cert"]) != bool(given["tls_key"]):
+    if bool(args["tls_cert"]) != bool(args["tls_key"]):
         raise InputError("--tls-cert and --tls-key go together")
-    tls = (given["tls_cert"], given["tls_key"]) if given["tls_cert"] else None
+    tls = (args["tls_cert"], args["tls_key"]) if args["tls_cert"] else None
 
-    def ready(bound: str, number: int) -> None:
-        address = f"http{'s' * bool(tls)}://{f'[{bound}]' if ':' in bound else bound}:{number}"
+    def ready(bound: str, bound_port: int) -> None:
+        scheme = "https" if tls else "http"
+        url_host = f"[{bound}]" if ":" in bound else bound
+        address = f"{scheme}://{url_host}:{bound_port}"
         console.note(f"serving {store} at {address} (the API is described at /docs)")
         console.note("to pair a device, run mapfit token with this --store, a --role, and --qr URL")
         if not (tls or ipaddress.ip_address(bound).is_loopback):
@@ -64,8 +66,6 @@ def serve(store: str, home: str | None, host: str, port: int, **given: Any) -> N
             console.note(app.NOT_BUILT)
 
     gc.freeze()
-    gc.set_threshold(10_000)  # Unlike a command, a service must collect as it goes.
+    gc.set_threshold(10_000)  # Unlike a command, a service must collect garbage.
     with console.progress(quiet=True):
-        server.serve(
-            Home.of(store, home), given["database"], (host, port), tls, given["rate"], ready
-        )
+        server.serve(Home.of(store, home), args["database"], (host, port), tls, args["rate"], ready)

@@ -15,19 +15,13 @@ from mapfit.cli import console, options, summary
 @options.categorical
 @options.file_format
 @options.running
-def shard(data: tuple[str, ...], **given: Any) -> None:
+def shard(data: tuple[str, ...], **args: Any) -> None:
     """Shuffle DATA, and write it as Arrow files that later jobs read without parsing."""
     from mapfit.driver.shuffle import write_shuffled
 
-    with options.connected(given) as session:
+    with options.connected(args) as session:
         rows, count = write_shuffled(
-            session, options.dataset(data, given), given["output"], given["shards"], given["seed"]
+            session, options.dataset(data, args), args["output"], args["shards"], args["seed"]
         )
-    console.print_rows(
-        [
-            (
-                f"{summary.counted(rows, 'row')} in {summary.counted(count, 'file')}:"
-                f" {given['output']}",
-            )
-        ]
-    )
+    written = f"{summary.counted(rows, 'row')} in {summary.counted(count, 'file')}"
+    console.print_line(f"{written}: {args['output']}")

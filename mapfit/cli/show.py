@@ -26,27 +26,15 @@ def show(model: str, as_json: bool) -> None:
     is_live = version == version.stored_model.live()
     linear = _coefficients(loaded)
     if as_json:
-        facts = {
-            key: manifest[key]
-            for key in (
-                "format_version",
-                "created",
-                "learner",
-                "parameters",
-                "label",
-                "classes",
-                "threshold",
-                "metrics",
-                "onnx",
-            )
-        }
+        keys = ["format_version", "created", "learner", "parameters", "label", "classes"]
+        facts = {key: manifest[key] for key in (*keys, "threshold", "metrics", "onnx")}
         console.print_json(
             {"model": str(version), "live": is_live, **facts, **loaded.training, **linear}
         )
         return
     scored = summary.scores(loaded.metrics, loaded.metrics["origin"]) if loaded.metrics else []
     phones = ONNX if version.runs_on_phones else f"no graph: {manifest['onnx']['error']}"
-    state = f"{version}{', live' * is_live}, published {manifest['created']}"
+    state = f"{version}{', live' if is_live else ''}, published {manifest['created']}"
     console.print_rows([("model", state), *summary.describe(loaded), *scored, ("phones", phones)])
     if linear:
         click.echo()
@@ -62,36 +50,34 @@ def _coefficients(model: "Model") -> dict[str, Any]:
 
     if not isinstance(linear := model.predictor, Linear):
         return {}
-    found = {
+    entries = {
         "feature_names": model.encoding.feature_names,
         "coef": linear.coef.T.tolist(),
         "intercept": linear.intercept.tolist(),
     }
     for key, values in (("standard_errors", linear.errors), ("p_values", linear.p_values)):
         if values is not None:
-            found[key] = np.where(
-                np.isfinite(values), values.astype(object), np.array(None)
-            ).T.tolist()
-    return found
+            nullable = np.where(np.isfinite(values), values.astype(object), np.array(None))
+            entries[key] = nullable.T.tolist()
+    return entries
 
 
 def _coefficient_table(linear: dict[str, Any], classes: list[Any] | None) -> list[list[Any]]:
     header = ["feature"]
     columns = []
-    for place, coef in enumerate(linear["coef"]):
-        header += [classes[place] if classes and len(classes) > 2 else "coefficient"]
-        columns += [[*coef, linear["intercept"][place]]]
+    for output, coef in enumerate(linear["coef"]):
+        header += [classes[output] if classes and len(classes) > 2 else "coefficient"]
+        columns += [[*coef, linear["intercept"][output]]]
         if "p_values" in linear:
             header += ["std. error", "p-value"]
-            columns += [linear["standard_errors"][place], linear["p_values"][place]]
+            columns += [linear["standard_errors"][output], linear["p_values"][output]]
     names = [*linear["feature_names"], "(intercept)"]
     more = []
     shown = list(range(len(names) - 1))
     if len(shown) > MOST_COEFFICIENTS and "p_values" not in linear:
         more = [[f"and {len(shown) - MOST_COEFFICIENTS:,} smaller ones: see --json"]]
-        shown = sorted(shown, key=lambda at: -max(abs(coef[at]) for coef in linear["coef"]))[
-            :MOST_COEFFICIENTS
-        ]
+        shown.sort(key=lambda at: -max(abs(coef[at]) for coef in linear["coef"]))
+        del shown[MOST_COEFFICIENTS:]
     body = [
         [names[at], *("" if column[at] is None else f"{column[at]: .6g}" for column in columns)]
         for at in (-1, *shown)

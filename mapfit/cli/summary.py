@@ -18,7 +18,7 @@ def listed(names: Sequence[object]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def repairs(counts: dict[str, int]) -> str:
@@ -28,32 +28,30 @@ def repairs(counts: dict[str, int]) -> str:
     )
 
 
+def _left_out(counts: dict[str, Any], lacking: str) -> str:
+    return f"; {counts['unlabelled']:,} with no {lacking} left out" if counts["unlabelled"] else ""
+
+
 def describe(model: "Model") -> list[Row]:
-    encoding, training = model.encoding, model.training
+    encoding = model.encoding
     schema = encoding.schema
+    training = model.training
     parameters = ", ".join(
         f"{name}={value}" for name, value in model.parameters.items() if value is not None
     )
-    label = str(schema.label) + (
-        "" if encoding.classes is None else f", with classes {listed(encoding.classes.tolist())}"
-    )
-    lacking = "no label or id" if schema.ids else "no label"
-    left_out = (
-        f"; {training['unlabelled']:,} with {lacking} left out" if training["unlabelled"] else ""
-    )
-    rows = [
-        ("learner", f"{model.learner}({parameters})"),
-        *[("label", label)] * bool(schema.label),
-        ("rows", f"{training['rows']:,}{left_out}"),
-    ]
-    how = f", scaled ({training['scale']})" if encoding.scaling.scale is not None else ""
-    how += (
-        f"; {counted(training['imputed'], 'missing value')} imputed with the mean"
-        if training["imputed"]
-        else ""
-    )
+    rows = [("learner", f"{model.learner}({parameters})")]
+    if schema.label:
+        label = str(schema.label)
+        if encoding.classes is not None:
+            label += f", with classes {listed(encoding.classes.tolist())}"
+        rows.append(("label", label))
+    left_out = _left_out(training, "label or id" if schema.ids else "label")
+    rows.append(("rows", f"{training['rows']:,}{left_out}"))
+    preprocessing = f", scaled ({training['scale']})" if encoding.scaling.scale is not None else ""
+    if training["imputed"]:
+        preprocessing += f"; {counted(training['imputed'], 'missing value')} imputed with the mean"
     if numbers := [name for name in schema.numbers if name not in schema.dates]:
-        rows.append(("numbers", listed(numbers) + how))
+        rows.append(("numbers", listed(numbers) + preprocessing))
     if schema.date_features:
         rows.append(("dates", f"{listed(schema.date_features)}, as seconds"))
     if schema.categories:
@@ -63,7 +61,7 @@ def describe(model: "Model") -> list[Row]:
         rows.append(("text", f"{name} ({words.mode}, {words.size:,})"))
     if encoding.steps:
         rows.append(("steps", ", ".join(type(step).__name__.lower() for step in encoding.steps)))
-    rows.append(("features", f"{encoding.width:,}" + ("" if numbers else how)))
+    rows.append(("features", f"{encoding.width:,}" + ("" if numbers else preprocessing)))
     if schema.weight:
         rows.append(("weight", schema.weight))
     if model.threshold is not None:
@@ -76,22 +74,17 @@ def describe(model: "Model") -> list[Row]:
     if "chunks" in training:
         rows.append(("chunks", str(training["chunks"])))
     if "variances" in training:
-        rows.append(
-            (
-                "variances",
-                ", ".join(f"{name} {value:.4g}" for name, value in training["variances"].items()),
-            )
-        )
+        variances = (f"{name} {value:.4g}" for name, value in training["variances"].items())
+        rows.append(("variances", ", ".join(variances)))
     if "gap" in training:
         counts = " > ".join(f"{step['support_vectors']:,}" for step in training["history"])
-        rows.append(
-            ("vectors", f"{counts}; final gap {training['gap']:.2g}; gamma {training['gamma']:.6g}")
-        )
+        final = f"final gap {training['gap']:.2g}; gamma {training['gamma']:.6g}"
+        rows.append(("vectors", f"{counts}; {final}"))
     return rows
 
 
 def scores(report: dict[str, Any], origin: str) -> list[Row]:
-    left_out = f"; {report['unlabelled']:,} with no label left out" if report["unlabelled"] else ""
+    left_out = _left_out(report, "label")
     rows = [("scored", f"{counted(report['rows'], 'row')} {origin}{left_out}")]
     baseline = report.get("baseline", {})
     guess = baseline.get("guess")
@@ -108,10 +101,6 @@ def scores(report: dict[str, Any], origin: str) -> list[Row]:
     if report["imputed"] or report["unseen"]:
         rows.append(("values", repairs(report)))
     if report["unseen_labels"]:
-        rows.append(
-            (
-                "labels",
-                f"{counted(report['unseen_labels'], 'row')} of unknown classes, counted as wrong",
-            )
-        )
+        unknown = counted(report["unseen_labels"], "row")
+        rows.append(("labels", f"{unknown} of unknown classes, counted as wrong"))
     return rows

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from mapfit.cli import console
-from mapfit.cli.serve import place, require_extra
+from mapfit.cli.serve import home_options, require_extra
 from mapfit.core.errors import InputError
 
 
 @click.command(short_help="Print, list or revoke the service's tokens.")
-@place
+@home_options
 @click.option(
     "--role", type=click.Choice(["reader", "trainer", "admin"]), help="Print a new token."
 )
@@ -28,7 +28,7 @@ from mapfit.core.errors import InputError
 )
 @click.option("--list", "listing", is_flag=True, help="List the valid tokens.")
 @click.option("--revoke", metavar="TOKEN|ID", help="Make a token invalid at once.")
-def token(store: str, home: str | None, **given: Any) -> None:
+def token(store: str, home: str | None, **args: Any) -> None:
     """Print a token for the service of a store, whether or not that is running.
 
     A reader fetches models and rows, a trainer also uploads, and an admin may do everything.
@@ -37,25 +37,25 @@ def token(store: str, home: str | None, **given: Any) -> None:
     from mapfit.service.access import Tokens, pairing_link
     from mapfit.service.home import Home
 
-    if sum(bool(given[name]) for name in ("role", "listing", "revoke")) != 1:
+    if sum(bool(args[name]) for name in ("role", "listing", "revoke")) != 1:
         raise InputError("give one of --role, --list and --revoke")
-    if given["qr"] and not given["qr"].startswith(("http://", "https://")):
+    if args["qr"] and not args["qr"].startswith(("http://", "https://")):
         raise InputError(
             "--qr takes the address at which phones reach the service, with http(s)://"
         )
     tokens = Tokens(Home.of(store, home))
-    if given["revoke"]:
-        console.note(f"the token {tokens.revoke(given['revoke']).id} is revoked")
-    elif given["listing"]:
-        rows = [
-            (one.id, one.role, datetime.datetime.fromtimestamp(one.expires, datetime.UTC), one.name)
-            for one in tokens.valid()
-        ]
-        console.print_rows([("id", "role", "expires", "name"), *rows])
+    if args["revoke"]:
+        console.note(f"the token {tokens.revoke(args['revoke']).id} is revoked")
+    elif args["listing"]:
+        rows: list[tuple[object, ...]] = [("id", "role", "expires", "name")]
+        for entry in tokens.valid():
+            expires = datetime.datetime.fromtimestamp(entry.expires, datetime.UTC)
+            rows.append((entry.id, entry.role, expires, entry.name))
+        console.print_rows(rows)
     else:
-        text, _ = tokens.issue(given["role"], given["days"] * 86_400, given["name"])
-        if given["qr"]:
-            _draw(pairing_link(given["qr"], text))
+        text, _ = tokens.issue(args["role"], args["days"] * 86_400, args["name"])
+        if args["qr"]:
+            _draw(pairing_link(args["qr"], text))
         click.echo(text)
 
 

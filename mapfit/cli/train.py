@@ -27,14 +27,14 @@ if TYPE_CHECKING:
     from mapfit.learners.base import Estimator
     from mapfit.models.model import Model
 
-Fit = Callable[[Any, "Dataset"], tuple["Model", dict[str, Any]]]
-"""Takes the estimator or pipeline, and the rows. Gives the model, and more entries for --json."""
+Fitted = tuple["Model", dict[str, Any]]
+"""A model, and more entries for --json."""
 NOT_PROMOTED = 3
 AFTER_THE_FIT = {
     *("model", "test", "threshold", "promote_if_better", "min_gain"),
     *("as_json", "quiet", "cache_mb", "checkpoint_seconds"),
 }
-"""The options that cannot change a fit, so that a kept fit serves whatever their values."""
+"""The options that cannot change a fit. Its checkpoint is reused even if they change."""
 
 log = logging.getLogger("mapfit")
 
@@ -121,51 +121,52 @@ training_options = options.group(
     short_help="Fit a model and publish it.", epilog=f"LEARNER is {', '.join(LEARNERS)}."
 )
 @training_options
-def train(**given: Any) -> int:
+def train(**args: Any) -> int:
     """Fit a model to DATA, and publish it as a new live version.
 
     DATA is any number of files, folders, globs or URIs: LIBSVM text, CSV, TSV, Parquet or Arrow.
     """
-    return run(given, lambda estimator, rows: (model_of(estimator.fit(rows)), {}))
+    return run(args, lambda estimator, rows: (model_of(estimator.fit(rows)), {}))
 
 
-def run(given: options.Options, fit: Fit) -> int:
-    """Fit, score and publish, as `train` and `tune` both do. Returns the exit status."""
+def run(args: options.Options, fit: Callable[[Any, "Dataset"], Fitted]) -> int:
+    """Fit, score and publish, as `train` and `tune` both do. Returns the exit status.
+
+    `fit` takes the estimator or pipeline, and the training rows.
+    """
     began = time.perf_counter()
-    parameters = click.get_current_context().meta.get("params", {}) | parameter_parsing.assignments(
-        given["param"], "-p"
-    )
-    learner = parameter_parsing.parse_estimator(
-        given["learner"], LEARNERS[given["learner"]], parameters
-    )
-    stages = [*map(parameter_parsing.parse_step, given["step"]), learner]
-    _check_scoring(learner, given)
-    stored_model = store.StoredModel(given["model"])
+    in_job_file = click.get_current_context().meta.get("params", {})
+    parameters = in_job_file | parameter_parsing.assignments(args["param"], "-p")
+    name = args["learner"]
+    learner = parameter_parsing.parse_estimator(name, LEARNERS[name], parameters)
+    stages = [*map(parameter_parsing.parse_step, args["step"]), learner]
+    _check_scoring(learner, args)
+    stored_model = store.StoredModel(args["model"])
     stored_model.check_writable()
-    rows, test, origin = _sides(given)
+    rows, test, origin = _train_and_test(args)
 
-    with options.connected(given) as session:
+    with options.connected(args) as session:
         from mapfit.cli.gate import Gate
         from mapfit.driver import comparison, scoring
 
-        gate = Gate(session, test, given) if test and given["promote_if_better"] else None
+        gate = Gate(session, test, args) if test and args["promote_if_better"] else None
         for stage in stages:
-            stage.set_params(engine=session, n_shards=given["shards"] or stage.n_shards)
+            stage.set_params(engine=session, n_shards=args["shards"] or stage.n_shards)
 
-        def fit_and_record() -> tuple["Model", dict[str, Any]]:
+        def fit_and_record() -> Fitted:
             session.scans = {}
-            model, more = fit(_chained(stages), rows)
-            return comparison.with_provenance(session, model, rows, given["shards"]), more
+            model, more = fit(_as_pipeline(stages), rows)
+            return comparison.with_provenance(session, model, rows, args["shards"]), more
 
         if gate and (live := _live(stored_model)):
             gate.check(live)
-        job = ({key: given[key] for key in sorted(given.keys() - AFTER_THE_FIT)}, parameters)
-        with _kept(session, repr((job, rows.sources)), fit_and_record) as (model, more):
+        job = ({key: args[key] for key in sorted(args.keys() - AFTER_THE_FIT)}, parameters)
+        with _checkpointed(session, repr((job, rows.sources)), fit_and_record) as (model, more):
             with interrupts.guarded():
-                model = _with_threshold(model, given["threshold"])
+                model = _with_threshold(model, args["threshold"])
                 if test:
-                    total = scoring.evaluation(session, model, test, given["shards"])
-                    metrics = scoring.report(model, total, given["beta"]) | {"origin": origin}
+                    total = scoring.evaluation(session, model, test, args["shards"])
+                    metrics = scoring.report(model, total, args["beta"]) | {"origin": origin}
                     model = dataclasses.replace(model, metrics=metrics)
                 if gate:
                     model = gate.judged(model, _live(stored_model))
@@ -173,8 +174,9 @@ def run(given: options.Options, fit: Fit) -> int:
                 model, functools.partial(gate.objection, model) if gate else None
             )
 
+    is_superseded = (live := _live(stored_model)) is not None and live.number > version.number
     seconds = time.perf_counter() - began
-    if given["as_json"]:
+    if args["as_json"]:
         outcome = {"model": str(version), "live": objection is None, **model.training, **more}
         console.print_json(
             outcome | {"seconds": round(seconds, 3)} | ({"test": model.metrics} if test else {})
@@ -186,7 +188,6 @@ def run(given: options.Options, fit: Fit) -> int:
         console.note(f"{version} is stored but not live: {objection}")
     else:
         note_caveats(version)
-    is_superseded = (live := _live(stored_model)) is not None and live.number > version.number
     return NOT_PROMOTED if objection and not is_superseded else 0
 
 
@@ -196,9 +197,7 @@ def _live(stored_model: store.StoredModel) -> store.Version | None:
 
 
 @contextmanager
-def _kept(
-    session: "Session", identity: str, fit: Callable[[], tuple["Model", dict[str, Any]]]
-) -> Iterator[tuple["Model", dict[str, Any]]]:
+def _checkpointed(session: "Session", identity: str, fit: Callable[[], Fitted]) -> Iterator[Fitted]:
     """The result of `fit`, which is kept as a checkpoint until the block has succeeded."""
     from mapfit.driver.checkpoint import Checkpoint
     from mapfit.models.format import Model  # This module registers every kind of predictor.
@@ -234,7 +233,7 @@ def _scores(model: "Model") -> list[summary.Row]:
     return rows
 
 
-def _chained(stages: list["Estimator"]) -> Any:
+def _as_pipeline(stages: list["Estimator"]) -> Any:
     if len(stages) == 1:
         return stages[0]
     from sklearn.pipeline import make_pipeline
@@ -242,42 +241,41 @@ def _chained(stages: list["Estimator"]) -> Any:
     return make_pipeline(*stages)
 
 
-def _sides(given: options.Options) -> tuple["Dataset", "Dataset | None", str]:
-    """The rows to train on, those to score on, and words for where the latter came from."""
+def _train_and_test(args: options.Options) -> tuple["Dataset", "Dataset | None", str]:
+    """The rows to train on, those to score on, and a description of the latter."""
     # The files are listed once, so that every round sees the same ones while their folder grows.
-    rows = options.dataset(given["data"], given).opened()
-    if given["holdout"] is not None:
-        by = given["split_by"]
+    rows = options.dataset(args["data"], args).opened()
+    if args["holdout"] is not None:
+        by = args["split_by"]
         origin = f"held out, the latest by {by}" if by else "held out at random"
-        return *rows.split(given["holdout"], by, given["seed"]), origin
-    if not given["test"]:
+        return *rows.split(args["holdout"], by, args["seed"]), origin
+    if not args["test"]:
         return rows, None, ""
-    test = options.dataset([given["test"]], given)
+    test = options.dataset([args["test"]], args)
     sources = test.open(expected=[name for name, _ in rows.sources[0].columns])
-    return rows, dataclasses.replace(test, sources=tuple(sources)), f"of {given['test']}"
+    return rows, dataclasses.replace(test, sources=tuple(sources)), f"of {args['test']}"
 
 
 def check_metric(learner: "Estimator", metric: str) -> None:
-    if metric not in METRICS[learner._task] or (
-        metric == "log_loss" and not hasattr(learner, "predict_proba")
-    ):
+    lacks_proba = metric == "log_loss" and not hasattr(learner, "predict_proba")
+    if metric not in METRICS[learner._task] or lacks_proba:
         raise InputError(f"this {type(learner).__name__} is not scored by {metric}")
 
 
-def _check_scoring(learner: "Estimator", given: options.Options) -> None:
-    has_holdout = given["holdout"] is not None
-    threshold = given["threshold"]
-    if given["test"] and has_holdout:
+def _check_scoring(learner: "Estimator", args: options.Options) -> None:
+    has_holdout = args["holdout"] is not None
+    threshold = args["threshold"]
+    if args["test"] and has_holdout:
         raise InputError("give either --test or --holdout, not both")
-    if given["split_by"] and not has_holdout:
+    if args["split_by"] and not has_holdout:
         raise InputError("--split-by needs --holdout")
-    if metric := given["promote_if_better"]:
+    if metric := args["promote_if_better"]:
         check_metric(learner, metric)
-        if not (given["test"] or has_holdout):
+        if not (args["test"] or has_holdout):
             raise InputError(
                 "--promote-if-better needs rows to compare on: give --holdout or --test"
             )
-    if given["min_gain"] is not None and not (metric and math.isfinite(given["min_gain"])):
+    if args["min_gain"] is not None and not (metric and math.isfinite(args["min_gain"])):
         raise InputError("--min-gain takes a finite number, and needs --promote-if-better")
     if threshold is not None and not (hasattr(learner, "predict_proba") and 0 < threshold < 1):
         raise InputError(

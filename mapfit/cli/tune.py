@@ -17,7 +17,6 @@ from mapfit.metrics import ALL_METRICS, LOWER_IS_BETTER
 
 if TYPE_CHECKING:
     from mapfit.data.dataset import Dataset
-    from mapfit.models.model import Model
 
 DEFAULT_METRIC = {"classify": "accuracy", "regress": "rmse", "unsupervised": "distortion"}
 MOST_SHOWN = 25
@@ -34,10 +33,7 @@ MOST_SHOWN = 25
 )
 @click.option("--folds", type=int, default=5, metavar="K", help="By default, 5.")
 @click.option(
-    "--stratify/--no-stratify",
-    "stratify",
-    default=True,
-    help="Whether random folds keep the classes' shares.",
+    "--stratify/--no-stratify", default=True, help="Whether random folds keep the classes' shares."
 )
 @click.option("--group-by", metavar="COL", help="Keep the rows of each value in one fold.")
 @click.option("--time-by", metavar="COL", help="Test each period on the earlier ones.")
@@ -50,67 +46,64 @@ MOST_SHOWN = 25
 )
 @click.option("--results", metavar="FILE.csv", help="Write the ranked table.")
 @click.option("--plot", metavar="FILE.png", help="Plot each candidate's score.")
-def tune(**given: Any) -> int:
+def tune(**args: Any) -> int:
     """Cross-validate every candidate of the grid on DATA, refit the best, and publish it."""
     from mapfit.tuning.candidates import stages_of
     from mapfit.tuning.folds import Folds
     from mapfit.tuning.search import GridSearchCV
 
     folds = Folds(
-        given["folds"],
-        given["stratify"],
-        given["group_by"],
-        given["time_by"],
-        given["fold_by"],
-        given["seed"],
+        args["folds"],
+        args["stratify"],
+        args["group_by"],
+        args["time_by"],
+        args["fold_by"],
+        args["seed"],
     )
     results, plot = (
-        given[name] and output_for(given[name], given["data"]) for name in ("results", "plot")
+        args[name] and output_for(args[name], args["data"]) for name in ("results", "plot")
     )
-    given["ignore"] = (*(given["ignore"] or ()), *filter(None, [given["fold_by"]]))
-    typed = parameter_parsing.assignments(given["grid"], "--grid")
+    if args["fold_by"]:
+        args["ignore"] = (*(args["ignore"] or ()), args["fold_by"])
+    grid_text = parameter_parsing.assignments(args["grid"], "--grid")
 
-    def search(estimator: Any, rows: "Dataset") -> tuple["Model", dict[str, Any]]:
+    def fit(estimator: Any, rows: "Dataset") -> train.Fitted:
         learner = stages_of(estimator)[-1]
-        metric = given["metric"] or DEFAULT_METRIC[learner.data_needs().task]
-        paths = {name: _path(estimator, name) for name in typed}
+        metric = args["metric"] or DEFAULT_METRIC[learner.data_needs().task]
+        paths = {name: _path(estimator, name) for name in grid_text}
         train.check_metric(learner, metric)
-        grid = {
-            paths[name]: list(
-                map(parameter_parsing.parse_value, re.findall(r"(?:[\[{(].*?[\]})]|[^,])+", text))
-            )
-            for name, text in typed.items()
-        }
+        grid = {paths[name]: _parse_values(text) for name, text in grid_text.items()}
         if "data__scale" in grid:
             grid["data__scale"] = [value or "none" for value in grid["data__scale"]]
         if not all(grid.values()):
             raise InputError("--grid needs at least one value for each name")
         sign = -1 if metric in LOWER_IS_BETTER else 1
-        found = GridSearchCV(
-            estimator, grid, scoring="neg_" * (sign < 0) + metric, cv=folds, beta=given["beta"]
-        ).fit(rows)
-        table = _ranked(found.cv_results_, paths, metric, sign)
+        scoring = f"neg_{metric}" if metric in LOWER_IS_BETTER else metric
+        search = GridSearchCV(estimator, grid, scoring=scoring, cv=folds, beta=args["beta"])
+        table = _ranked(search.fit(rows).cv_results_, paths, metric, sign)
         if results:
             files.write(results, _csv(table))
         if plot:
             files.write(plot, _plot(table, list(paths), metric))
-        if not given["as_json"]:
-            shown = [
-                [
-                    f"{cell:.6g}" if isinstance(cell, float) else "" if cell is None else cell
-                    for cell in row.values()
-                ]
-                for row in table[:MOST_SHOWN]
-            ]
+        if not args["as_json"]:
+            shown = [list(map(_cell, row.values())) for row in table[:MOST_SHOWN]]
             console.print_rows([list(table[0]), *shown, []])
-        best = {name: found.best_params_[path] for name, path in paths.items()}
-        return model_of(found), {
-            "best": best,
-            "search_rounds": found.n_rounds_,
-            "candidates": table,
-        }
+        best = {name: search.best_params_[path] for name, path in paths.items()}
+        more = {"best": best, "search_rounds": search.n_rounds_, "candidates": table}
+        return model_of(search), more
 
-    return train.run(given, search)
+    return train.run(args, fit)
+
+
+def _parse_values(text: str) -> list[Any]:
+    """Values are separated by the commas that are outside brackets."""
+    return list(map(parameter_parsing.parse_value, re.findall(r"(?:[\[{(].*?[\]})]|[^,])+", text)))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "" if value is None else value
 
 
 def _path(estimator: Any, name: str) -> str:
@@ -151,11 +144,10 @@ def _ranked(
 def _csv(table: list[dict[str, Any]]) -> bytes:
     import pyarrow as pa
 
-    from mapfit.data.writing import csv_rows
+    from mapfit.data.writing import csv_header, csv_rows
 
-    return csv_rows([pa.array([name]) for name in table[0]]) + csv_rows(
-        [pa.array([row[name] for row in table]) for name in table[0]]
-    )
+    columns = [pa.array([row[name] for row in table]) for name in table[0]]
+    return csv_header(table[0]) + csv_rows(columns)
 
 
 def _plot(table: list[dict[str, Any]], names: list[str], metric: str) -> bytes:
@@ -167,17 +159,11 @@ def _plot(table: list[dict[str, Any]], names: list[str], metric: str) -> bytes:
     rows = [row for row in table if not row["error"]][:MOST_SHOWN][::-1]
     image = io.BytesIO()
     with matplotlib.rc_context(DRAWING):
-        axes = Figure((7, 1.2 + 0.28 * len(rows)), layout="constrained").add_subplot(
-            xlabel=f"{metric}, with its deviation over folds"
-        )
-        axes.errorbar(
-            [row[metric] for row in rows],
-            range(len(rows)),
-            xerr=[row["deviation"] for row in rows],
-            fmt="o",
-        )
-        axes.set_yticks(
-            range(len(rows)), [", ".join(f"{name}={row[name]}" for name in names) for row in rows]
-        )
-        axes.figure.savefig(image, format="png")  # type: ignore[union-attr]
+        figure = Figure((7, 1.2 + 0.28 * len(rows)), layout="constrained")
+        axes = figure.add_subplot(xlabel=f"{metric}, with its deviation over folds")
+        deviations = [row["deviation"] for row in rows]
+        axes.errorbar([row[metric] for row in rows], range(len(rows)), xerr=deviations, fmt="o")
+        labels = [", ".join(f"{name}={row[name]}" for name in names) for row in rows]
+        axes.set_yticks(range(len(rows)), labels)
+        figure.savefig(image, format="png")
     return image.getvalue()

@@ -1,5 +1,7 @@
 """Writing rows: as CSV in which text stays text, and as Arrow files."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,6 +9,10 @@ import pyarrow.compute as pc
 from mapfit.data.arrow_types import is_string
 from mapfit.data.columnar import CHUNK_BYTES
 from mapfit.data.values import NUMBER
+
+
+def csv_header(names: Iterable[str]) -> bytes:
+    return csv_rows([pa.array([name]) for name in names])
 
 
 def csv_rows(columns: list[pa.Array]) -> bytes:
@@ -33,10 +39,8 @@ def _cells(column: pa.Array) -> pa.Array:
 
 def arrow_file(table: pa.Table) -> bytes:
     """An uncompressed Arrow file, in batches of the size that a worker decodes at once."""
-    sink, rows = (
-        pa.BufferOutputStream(),
-        max(1, CHUNK_BYTES * table.num_rows // max(table.nbytes, 1)),
-    )
+    rows = max(1, CHUNK_BYTES * table.num_rows // max(table.nbytes, 1))
+    sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks(), max_chunksize=rows)
     return bytes(sink.getvalue())

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from mapfit.core import files
 from mapfit.core.block import stack
@@ -17,7 +16,7 @@ from mapfit.data.columns import Columns
 from mapfit.data.dataset import Dataset
 from mapfit.data.rows import INDEXED
 from mapfit.data.shard import Shard
-from mapfit.data.writing import csv_rows
+from mapfit.data.writing import csv_header
 from mapfit.driver.sharding import make_shards
 from mapfit.engines import Session
 from mapfit.mappers import scoring, survey
@@ -135,7 +134,7 @@ def predictions(
     notes = session.run(Round(mapper, add), shards, "predicting")
 
     def text() -> Iterator[bytes]:
-        yield csv_rows([pa.array([name]) for name in names])
+        yield csv_header(names)
         for shard in shards:
             filesystem, path = files.locate(f"{folder}/{shard.index}")
             with filesystem.open(path, "rb") as part:

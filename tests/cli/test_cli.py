@@ -1,4 +1,5 @@
 import io
+import os
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from sklearn import metrics
 from sklearn.dummy import DummyRegressor
 
 import mapfit
+from mapfit.engines import Session
 from tests import samples
 
 FRAME = samples.table()
@@ -253,6 +255,11 @@ class Chatty(DummyRegressor):
         ctypes.CDLL(None).printf(b"from C")
         os.write(1, b"unbuffered")
         return super().fit(X, y)
+
+    def predict(self, X):
+        print("from Python")
+        ctypes.CDLL(None).printf(b"from C")
+        return super().predict(X)
 """
 ALCHEMY = ("train", "alchemy-regressor", "sales.csv", "--label", "spent", "--model", "m")
 
@@ -265,6 +272,27 @@ def test_a_foreign_librarys_printing_never_spoils_json(chunks, python, tmp_path)
     assert outcome.json["live"]
     assert all(text in outcome.err for text in ("imported", "from Python", "unbuffered"))
     assert "loading m@1 needs MAPFIT_TRUST=foreign.Chatty" in outcome.err
+
+
+def test_a_foreign_librarys_printing_never_spoils_predictions(python, tmp_path, monkeypatch):
+    (tmp_path / "foreign.py").write_text(FOREIGN)
+    monkeypatch.setenv("MAPFIT_TRUST", "foreign.Chatty")
+    python("-m", "mapfit", *ALCHEMY, "-p", "estimator=foreign.Chatty", "-p", "n_chunks=1")
+    outcome = python("-m", "mapfit", "predict", "m", "sales.csv")
+    header, *values = outcome.out.splitlines()
+    assert header == "prediction"
+    assert list(map(float, values)) == pytest.approx([FRAME["spent"].mean()] * len(FRAME))
+    assert all(text in outcome.err for text in ("imported", "from Python", "from C"))
+
+
+def test_a_librarys_printing_never_spoils_recommendations(cli, monkeypatch):
+    Path("ratings.csv").write_text("user,item,rating\nann,tea,5\nbob,tea,3\nbob,jam,4\n")
+    cli("train", "als", "ratings.csv", "-p", "user=user", "-p", "item=item", "--model", "m")
+    expected = cli("recommend", "m", "ratings.csv").out
+    run = Session.run
+    monkeypatch.setattr(Session, "run", lambda *args: os.write(1, b"noise") and run(*args))
+    outcome = cli("recommend", "m", "ratings.csv")
+    assert outcome.out == expected and "ann,1,jam" in expected and "noise" in outcome.err
 
 
 class Mean(DummyRegressor):
