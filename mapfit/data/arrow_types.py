@@ -124,5 +124,10 @@ def _from_pandas(frame: Any) -> pa.Table:
         frame = frame.copy(deep=False)
         for name, column in converted.items():
             frame[name] = column
-    has_index = all(isinstance(name, str) and name not in frame for name in frame.index.names)
+    has_index = all(
+        isinstance(name, str)
+        and name not in frame
+        and not frame.index.get_level_values(place).inferred_type.startswith("mixed")
+        for place, name in enumerate(frame.index.names)
+    )
     return pa.Table.from_pandas(frame, preserve_index=has_index)

@@ -13,10 +13,10 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from mapfit.core import threads
 from mapfit.core.errors import InputError, quote
-from mapfit.data.categories import canonical
+from mapfit.data.categories import Lookup
 from mapfit.data.columns import Task
 from mapfit.data.dataset import Dataset
-from mapfit.data.rows import Rows
+from mapfit.data.rows import Rows, spelling, spellings
 from mapfit.driver import inputs, scoring
 from mapfit.driver.job import Job, job
 from mapfit.driver.profile import Totals
@@ -359,12 +359,14 @@ class WeightedClassifier(Classifier):
         classes = np.asarray(job.encoding.classes)
         factors = np.ones(len(totals))
         if isinstance(self.class_weight, dict):
-            given = {canonical(name): weight for name, weight in self.class_weight.items()}
-            names = [canonical(name) for name in classes]
+            lookup = Lookup(spellings(classes))
+            numbers = {name: lookup.number(spelling(name)) for name in self.class_weight}
+            unknown = [name for name, number in numbers.items() if number < 0]
             # As in scikit-learn, a fold may lack a class, as long as all that it has are named.
-            if (unknown := given.keys() - names) and not given.keys() >= set(names):
-                raise InputError(f"class_weight names {quote(min(unknown))}, which is not a class")
-            factors = np.array([given.get(name, 1.0) for name in names], float)
+            if unknown and len(numbers) - len(unknown) < len(classes):
+                raise InputError(f"class_weight names {quote(unknown[0])}, which is not a class")
+            for name in numbers.keys() - unknown:
+                factors[numbers[name]] = self.class_weight[name]
         elif self.class_weight == "balanced":
             factors = totals.sum() / len(totals) / np.where(totals > 0, totals, np.inf)
         if np.count_nonzero(totals * factors) < 2:

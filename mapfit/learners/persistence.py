@@ -64,6 +64,8 @@ def save(estimator: Any, location: PathLike) -> str:
     'models/line@1'
     """
     model = model_of(estimator)
+    if (classes := model.encoding.classes) is not None and classes.dtype.kind in "mM":
+        raise InputError("classes of NumPy's time types cannot be stored: fit to y.astype(str)")
     refusal = _load_refusal(model)
     version, objection = store.StoredModel(location).publish(model, lambda _: refusal)
     if objection:

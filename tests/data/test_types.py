@@ -195,3 +195,20 @@ def test_a_model_that_takes_numbers_still_reads_them_from_strings():
     model = mapfit.LinearRegression().fit(pd.DataFrame({"x": [1.0, 2.0]}), [2, 4])
     strings = pd.DataFrame({"x": ["1,5", "NA", " 3"]})
     assert model.predict(strings) == pytest.approx([3, 3, 6])
+
+
+def test_an_index_that_arrow_cannot_hold_is_no_obstacle():
+    frame = pd.DataFrame({"x": [1, 2]}, pd.Index([1, "a"], name="row"))
+    assert mapfit.LinearRegression().fit(frame, [2, 4]).coef_ == pytest.approx(2)
+
+
+def test_class_weight_tells_apart_strings_that_spell_one_number():
+    rows = mapfit.read(pa.table({"x": [0, 0], "y": ["1", "1.0"]}))
+    model = mapfit.LogisticRegression(class_weight={"1.0": 9}).fit(rows)
+    assert model.intercept_ == pytest.approx(np.log(9), abs=1e-4)
+
+
+def test_classes_that_cannot_be_stored_are_refused(tmp_path):
+    model = mapfit.GaussianNB().fit([[0], [1]], np.array(DAYS[:2], "datetime64[D]"))
+    with pytest.raises(mapfit.InputError, match="time types"):
+        mapfit.save(model, tmp_path / "m")
