@@ -64,7 +64,8 @@ class Chunked(Estimator):
         return int(self.memory_mb // max(needed, 1e-6))
 
     def _chunks(self, job: Job) -> list[Chunk]:
-        count, shards = self._chunk_count(job), job.shards
+        count = self._chunk_count(job)
+        shards = job.shards
         is_shuffled = job.is_shuffled if self.shuffled is None else self.shuffled
         if count == 1 or (is_shuffled and len(shards) >= count):
             return [Chunk(number, shards=tuple(shards[number::count])) for number in range(count)]

@@ -65,9 +65,11 @@ class Lloyd:
     def tell(self, result: Any) -> None:
         if self.empty:  # Move each centre that has no rows to a distant row, if there is one.
             self.centres[self.empty[: len(result.rows)]] = dense(result.rows.X)
-            self.empty, self.status = [], "running" if len(result.rows) else "converged"
+            self.empty = []
+            self.status = "running" if len(result.rows) else "converged"
             return
-        weights, before = result[1][:, None], self.centres
+        weights = result[1][:, None]
+        before = self.centres
         self.centres = np.where(weights > 0, result[0] / np.where(weights > 0, weights, 1), before)
         self.history.append(-float(np.sum(weights * (self.centres - self.mean) ** 2)))
         self.empty = np.flatnonzero(weights == 0).tolist()
@@ -94,8 +96,38 @@ def _ranked(runs: list[Lloyd]) -> list[Lloyd]:
 
 @estimator
 class KMeans(ClusterMixin, TransformerMixin, Predicting):
-    """`init` is "k-means||" or an array of centres. `n_init` starts share their rounds, and the
-    best is kept. `tol` is relative to the mean variance. `labels_` exists for data in memory."""
+    """k-means clustering.
+
+    Parameters
+    ----------
+    n_clusters : int
+        The number of centres.
+    init : "k-means||" or array of shape (n_clusters, n_features)
+        The start. k-means|| is the parallel form of scikit-learn's k-means++.
+    n_init : int or "auto"
+        How many starts, of which the best is kept. They share their rounds. "auto" is one.
+    max_iter : int
+        The most steps.
+    tol : float
+        It stops when the centres' squared moves sum to this share of the mean variance.
+    random_state : int or RandomState
+        Seeds the starts. None means 0.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres.
+    inertia_ : float
+        The weighted sum of the rows' squared distances from their centres.
+    labels_ : ndarray of shape (n_samples,)
+        Each training row's cluster. Only for data in memory.
+
+    Examples
+    --------
+    >>> model = mapfit.KMeans(2).fit([[0], [1], [10], [11]])
+    >>> sorted(model.cluster_centers_.ravel().tolist())
+    [0.5, 10.5]
+    """
 
     _task = "unsupervised"
     _table_scale = "standard"
@@ -115,7 +147,8 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
     random_state: Any = None
 
     def _fit(self, job: Job) -> FitResult:
-        features, rows = job.profile.features, job.profile.totals.rows
+        features = job.profile.features
+        rows = job.profile.totals.rows
         if rows < self.n_clusters:
             raise InputError(f"n_samples={rows} should be >= n_clusters={self.n_clusters}")
         enough = self.tol * float(features.variance.mean())
@@ -135,7 +168,8 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
         return FitResult(Centroids(best.centres, features.mean), float(inertia), trouble, details)
 
     def _starts(self, job: Job, enough: float) -> list[np.ndarray]:
-        count, first = self.n_clusters, seed(self.random_state)
+        count = self.n_clusters
+        first = seed(self.random_state)
         if not isinstance(self.init, str):
             if np.shape(self.init) != (count, job.encoding.width):
                 raise InputError(
@@ -182,15 +216,16 @@ class KMeans(ClusterMixin, TransformerMixin, Predicting):
         )
 
     def transform(self, X: Any) -> np.ndarray:
-        """Each row's distance from each centre."""
+        """The distance of each row of `X` from each centre."""
         return np.sqrt(self._scores(X))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        """Fit to `X` with its `sample_weight`, and return each row's cluster. `y` is ignored."""
         self.fit(X, y, sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia."""
+        """Minus the inertia of `X`, weighted by `sample_weight`. `y` is ignored."""
         return -float(
             np.sum(self._scores(X).min(axis=1) * (1 if sample_weight is None else sample_weight))
         )

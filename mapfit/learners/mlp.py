@@ -63,7 +63,8 @@ class MlpSolver:
         return Round(functools.partial(sums.backpropagate, self.layout, weights, self.loss), add)
 
     def tell(self, result: tuple[float, np.ndarray]) -> None:
-        descent, penalised = self.descent, self.raw(self.descent.trial)
+        descent = self.descent
+        penalised = self.raw(self.descent.trial)
         for layer in self.layout.layers(penalised):
             layer[-1] = 0
         value = (result[0] + self.alpha * penalised @ penalised / 2) / self.total
@@ -82,8 +83,37 @@ class MlpSolver:
 
 @estimator
 class _Perceptron(Estimator):
-    """`solver` is "lbfgs", "cg" or "gd", each on the whole data. A fit has converged when ten steps
-    gain less than `tol`, which for regression is relative to the target's variance."""
+    """A multilayer perceptron.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : int or sequence of int
+        The units in each hidden layer.
+    activation : {"relu", "tanh", "logistic", "identity"}
+        The hidden units' function.
+    solver : {"lbfgs", "cg", "gd"}
+        Each works on the whole data. scikit-learn's "adam" and "sgd" are not offered.
+    alpha : float
+        The strength of the L2 penalty.
+    max_iter : int
+        The most steps.
+    tol : float
+        A fit has converged when ten steps gain less than this. For regression it is relative to the
+        target's variance.
+    random_state : int or RandomState
+        Seeds the first weights. None means 0.
+
+    Attributes
+    ----------
+    coefs_ : list of ndarray
+        Each layer's weights, of shape (inputs, outputs).
+    intercepts_ : list of ndarray
+        Each layer's biases.
+    loss_ : float
+        The final objective.
+    loss_curve_ : list of float
+        The objective after each step.
+    """
 
     _table_scale = "standard"
     _rules: ClassVar[dict[str, Rule]] = {
@@ -139,9 +169,25 @@ class _Perceptron(Estimator):
         return self._model.training["history"]
 
 
+@estimator
 class MLPClassifier(Probabilistic, Classifier, _Perceptron):
-    __doc__ = _Perceptron.__doc__
+    """A multilayer perceptron that minimises the log loss.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [4], [5]], ["low", "low", "high", "high"]
+    >>> mapfit.MLPClassifier(8).fit(X, y).predict([[0.5], [4.5]]).tolist()
+    ['low', 'high']
+    """
 
 
+@estimator
 class MLPRegressor(Regressor, _Perceptron):
-    __doc__ = _Perceptron.__doc__
+    """A multilayer perceptron that minimises the squared error.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> mapfit.MLPRegressor(8).fit(X, y).predict([[2]]).round(0).tolist()
+    [5.0]
+    """

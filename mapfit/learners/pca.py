@@ -48,8 +48,41 @@ class LanczosRounds:
 
 @estimator
 class PCA(Transformer):
-    """`n_components` is a count, a share of the variance to keep, or None for all. `tol`,
-    `max_iter` and `random_state` apply to wide data."""
+    """Principal component analysis.
+
+    Parameters
+    ----------
+    n_components : int or float
+        A count, or the share of the variance to keep. None keeps all.
+    whiten : bool
+        Whether to scale the components to unit variance.
+    tol : float
+        The tolerance of block Lanczos, which finds a few components of over 1,200 columns.
+    max_iter : int
+        The most steps of block Lanczos.
+    random_state : int or RandomState
+        Seeds block Lanczos. None means 0.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The principal axes.
+    n_components_ : int
+        How many were kept.
+    mean_ : ndarray of shape (n_features,)
+        The features' means.
+    explained_variance_ : ndarray of shape (n_components,)
+        The variance along each axis.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        Its share of the total variance.
+    singular_values_ : ndarray of shape (n_components,)
+        Those of the centred rows.
+
+    Examples
+    --------
+    >>> mapfit.PCA(1).fit([[0, 0], [3, 4], [6, 8]]).components_.round(1).tolist()
+    [[0.6, 0.8]]
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {
         "n_components": COUNT | number(above=0, most=1) | NONE,
@@ -63,26 +96,31 @@ class PCA(Transformer):
     random_state: Any = None
 
     def _fit(self, job: Job) -> FitResult:
-        features, rows, width = job.profile.features, job.profile.rows, job.encoding.width
+        features = job.profile.features
+        rows = job.profile.rows
+        width = job.encoding.width
         is_count = COUNT.allows(self.n_components)
         count = int(self.n_components or 0) if is_count else min(rows, width)
         if count > min(rows, width):
             raise InputError(
                 f"n_components={count} must be at most min(n_samples={rows}, n_features={width})"
             )
-        trouble, iterations = None, 1
+        trouble = None
+        iterations = 1
         if is_count and width > FULL_WIDTH and 20 * count < width:
             solver = self._iterate(job, count)
             values, vectors, iterations = solver.values, solver.vectors, solver.iterations
             trouble = "it reached max_iter" if solver.status == "max_iter" else None
         else:
             values, vectors = _decompose(job)
-        freedom, total = max(rows - 1, 1), features.variance.sum() * rows
+        freedom = max(rows - 1, 1)
+        total = features.variance.sum() * rows
         if not is_count and self.n_components:
             count = min(
                 count, int(np.searchsorted(values.cumsum(), self.n_components * total, "right")) + 1
             )
-        values, axes = np.maximum(values[:count], 0), np.ascontiguousarray(vectors[:, :count].T)
+        values = np.maximum(values[:count], 0)
+        axes = np.ascontiguousarray(vectors[:, :count].T)
         axes *= np.sign(axes[np.arange(count), np.abs(axes).argmax(axis=1)])[:, None]
         step = Projection(features.mean, axes, values / freedom, total / freedom, bool(self.whiten))
         residual = max(total - values.sum(), 0.0)
@@ -95,6 +133,7 @@ class PCA(Transformer):
         return job.drive([LanczosRounds(start, job.profile.features.mean)])[0].lanczos
 
     def inverse_transform(self, X: Any) -> np.ndarray:
+        """The features whose components are `X`."""
         step = self._predictor.step
         return (
             np.asarray(X) * (np.sqrt(step.variance) if step.whiten else 1) @ step.axes + step.mean

@@ -187,7 +187,8 @@ class KBinsDiscretizer(Transformer):
     random_state: Any = None
 
     def _step(self, job: Job) -> Step:
-        features, levels = job.profile.features, np.linspace(0, 100, self.n_bins + 1)
+        features = job.profile.features
+        levels = np.linspace(0, 100, self.n_bins + 1)
         edges = np.linspace(features.low, features.high, self.n_bins + 1)
         if self.strategy == "quantile":
             count = min(QUANTILE_ROWS, QUANTILE_CELLS // job.encoding.width)

@@ -66,10 +66,12 @@ def local_solutions(
     samples = [block[::stride] for block in shard]
     if sum(map(len, samples)) < ROWS_PER_COEFFICIENT * max(fit.descent.point.size for fit in fits):
         return None
-    rows, results = join(samples), []
+    rows = join(samples)
+    results = []
     latest: dict[object, np.ndarray] = {}
     for fit in fits:
-        goal, kind = fit.objective, (fit.objective.loss, fit.objective.is_free[-1])
+        goal = fit.objective
+        kind = (fit.objective.loss, fit.objective.is_free[-1])
         local = _shrunk(fit, float(rows.weight.sum()) / weight)
         cold = answer([SumsRequest(goal.loss, fit.coef, goal.class_weight)], rows)[0]["loss"]
         if kind in latest:

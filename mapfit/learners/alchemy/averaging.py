@@ -27,7 +27,8 @@ NETWORKS = ("MLPClassifier", "MLPRegressor")
 
 
 def check(estimator: Any) -> None:
-    library, name = type(estimator).__module__.partition(".")[0], type(estimator).__name__
+    library = type(estimator).__module__.partition(".")[0]
+    name = type(estimator).__name__
     is_known = (library in ("sklearn", "mapfit") and name in LINEAR) or (
         library == "sklearn" and name in NETWORKS
     )

@@ -71,9 +71,36 @@ class GlmProblem:
 
 @estimator
 class Glm(Estimator):
-    """`solver` is "auto", "newton", "lbfgs", "cg" (conjugate gradient) or "gd" (batch gradient
-    descent). A fit has converged when the next step promises less than tol^2 / 2 of the
-    objective, and the gradient's terms cancel in every column that holds outliers."""
+    """A generalised linear model.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+        Whether to fit an intercept.
+    solver : {"auto", "newton", "lbfgs", "cg", "gd"}
+        Newton's method, L-BFGS, conjugate gradient or gradient descent. All reach the same optimum,
+        and scikit-learn's other solvers are not offered.
+    tol : float
+        A fit has converged when the next step promises less than tol^2 / 2 of the objective, and
+        the gradient's terms cancel in every column that holds outliers. The default is tighter than
+        scikit-learn's.
+    max_iter : int
+        The most steps. The default is higher than scikit-learn's.
+    random_state : int or RandomState
+        The optimum does not depend on a seed, so every value gives the same model.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,), or (n_outputs, n_features) for classes
+        The coefficients. Two classes have one output.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept.
+    standard_errors_ : ndarray
+        Shaped as `coef_`, with the intercept's last. Only for a converged, unpenalised fit of up to
+        1,000 coefficients.
+    p_values_ : ndarray
+        Two-sided, shaped as `standard_errors_`.
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {"solver": one_of(*SOLVERS)}
     _: KW_ONLY
@@ -81,6 +108,7 @@ class Glm(Estimator):
     solver: str = "auto"
     tol: float = 1e-6
     max_iter: int = 5_000
+    random_state: Any = None
 
     def _problems(self, job: Job, totals: Totals) -> list[GlmProblem]:
         """One problem, or one for each class, over training rows with these totals."""
@@ -106,9 +134,13 @@ class Glm(Estimator):
     def _prepare(
         self, job: Job, problem: GlmProblem, cells: Sequence[int] | None = None
     ) -> GlmSolver:
-        features, rows, loss = job.profile.features, job.profile.rows, problem.loss
-        l1, l2 = problem.penalty * problem.l1_ratio, problem.penalty * (1 - problem.l1_ratio)
-        factors, totals = problem.class_weight, job.profile.totals
+        features = job.profile.features
+        rows = job.profile.rows
+        loss = problem.loss
+        l1 = problem.penalty * problem.l1_ratio
+        l2 = problem.penalty * (1 - problem.l1_ratio)
+        factors = problem.class_weight
+        totals = job.profile.totals
         weight = totals.weight if factors is None else float(totals.classes @ factors)
         is_centred = self.fit_intercept and not problem.intercept_feature
         variance = features.variance + (0 if is_centred else features.mean**2)
@@ -209,7 +241,8 @@ def check_size(solver: str, size: int) -> None:
 
 def inferred(found: inference.Inference, link: str, pearson: float | None, rows: int) -> Linear:
     """Unless `pearson` is None, the dispersion is estimated from that sum of squares."""
-    coef, freedom = found.coef, np.inf if pearson is None else float(rows - found.rank)
+    coef = found.coef
+    freedom = np.inf if pearson is None else float(rows - found.rank)
     errors = found.errors * (1.0 if pearson is None else np.sqrt(pearson / max(freedom, 1)))
     return Linear(coef[:-1], coef[-1], link, errors if freedom > 0 else None, freedom)
 
@@ -230,8 +263,10 @@ def _with_errors(job: Job, fit: GlmSolver) -> Linear:
 
 
 def _method(job: Job, solver: str, outputs: int, has_l1: bool) -> tuple[str, Curvature]:
-    width, rows = job.encoding.width + 1, job.profile.rows
-    size, stored = width * outputs, job.profile.features.nonzero.sum() / rows
+    width = job.encoding.width + 1
+    rows = job.profile.rows
+    size = width * outputs
+    stored = job.profile.features.nonzero.sum() / rows
     if solver == "auto":
         is_cheap = (
             job.encoding.is_sparse

@@ -45,7 +45,7 @@ class _Run:
 
 def fit_paths(job: Job, estimators: list[Any], folds: TrainingCells) -> Grid:
     """Where it is safe, an estimator is first fitted to all rows, and its folds go on from there.
-    Their first round is then one query."""
+    They then share the work of their first round."""
     wholes = [attempt(_Run.of, job, one, None, *fold_totals(job, [None])) for one in estimators]
     if list(folds) == [None]:
         start_from_shards(job, _fits(wholes))
@@ -111,20 +111,23 @@ def start_from_shards(job: Job, fits: list[GlmSolver]) -> None:
     mapper = functools.partial(glm.local_solutions, fits, stride, job.profile.totals.weight)
     for fit, total in zip(fits, job.run(mapper, name="solving each shard") or (), strict=False):
         if total:
-            hessian, pull, cold = total
+            hessian, weighted_sum, cold = total
             fit.cold_start = fit.descent.point, cold
             # This leaves at zero what the samples say nothing about, such as a rare category.
             ridge = 1e-5 * hessian[-1, -1] * np.eye(len(hessian))
-            fit.descent.point = Cholesky.of(hessian + ridge).solve(pull)
+            fit.descent.point = Cholesky.of(hessian + ridge).solve(weighted_sum)
 
 
 def _forgets_its_start(job: Job, estimator: Any, whole: _Run) -> bool:
-    """A start from all rows has seen the test rows. What only they determine must
-    return to zero, which takes a tight tolerance, and a penalty strong enough to be felt at it."""
-    is_felt = (
+    """Whether a fold may start from the fit to all rows without leaking its test rows.
+
+    A coefficient that only test rows determine must return to zero. That takes a tight tolerance,
+    and a penalty that is strong enough to matter at that tolerance.
+    """
+    penalty_matters = (
         estimator.tol**2 * job.profile.totals.weight < WARM_RESIDUE * whole.problems[0].penalty
     )
-    return estimator.tol <= WARM_TOL and is_felt
+    return estimator.tol <= WARM_TOL and penalty_matters
 
 
 def _fits(runs: list[_Run | Exception]) -> list[GlmSolver]:

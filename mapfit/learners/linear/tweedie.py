@@ -41,10 +41,12 @@ class _Deviance(Regressor, glm.Glm):
         raise NotImplementedError
 
     def _problems(self, job: Job, totals: Totals) -> list[glm.GlmProblem]:
-        loss, start = self._family, totals.mean
+        loss = self._family
+        start = totals.mean
         if isinstance(loss, Tweedie):
             assert job.profile.target is not None
-            lowest, name = job.profile.target.low[0], type(self).__name__
+            lowest = job.profile.target.low[0]
+            name = type(self).__name__
             if (loss.power >= 1 and lowest < 0) or (loss.power >= 2 and lowest <= 0):
                 wanted = "positive" if loss.power >= 2 else "zero or more"
                 raise InputError(

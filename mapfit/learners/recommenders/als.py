@@ -56,16 +56,19 @@ class AlsSolver:
             return None
         buckets = self._buckets
         side = len(self.history) % 2
-        fixed, offsets = self.sides[1 - side].copy(), np.zeros(len(self.sides[1 - side]))
+        fixed = self.sides[1 - side].copy()
+        offsets = np.zeros(len(self.sides[1 - side]))
         if not self.nonnegative:
-            offsets, fixed[:, -1] = self.mean + fixed[:, -1], 1.0
+            offsets = self.mean + fixed[:, -1]
+            fixed[:, -1] = 1.0
         uris = [f"{buckets.folder}/{self.chunk}-{side}-{{}}-{shard}" for shard in buckets.shards]
         rows = -(-len(self.sides[side]) // buckets.count)
         mapper = ratings.HalfStep(uris, rows, fixed, offsets, self.alpha, self.nonnegative)
         return Round(mapper, concatenate, tasks=buckets.count)
 
     def tell(self, buckets: list[tuple[np.ndarray, np.ndarray, float]]) -> None:
-        side, (solved, totals, errors) = len(self.history) % 2, zip(*buckets, strict=True)
+        side = len(self.history) % 2
+        (solved, totals, errors) = zip(*buckets, strict=True)
         count, rank = self.sides[side].shape
         self.sides[side] = np.stack(solved, axis=1).reshape(-1, rank)[:count]
         self.totals[side] = np.stack(totals, axis=1).ravel()[:count]
@@ -88,11 +91,36 @@ class AlsSolver:
 
 @estimator
 class ALS(Recommender):
-    """rating = mean + user effect + item effect + user factors . item factors, by alternating least
-    squares, with `alpha` weighted by each one's ratings (Zhou, Wilkinson, Schreiber and Pan, 2008).
+    """rating = mean + user effect + item effect + user factors . item factors.
 
-    With `nonnegative`, the rating is only the product, of factors that are not negative. A round
-    sends one side's factors, and gets back the other's. `objective_` is the RMSE in training.
+    A round sends one side's factors, and gets back the other's. `objective_` is the RMSE in
+    training. In files, the label is `rating` unless another is named.
+
+    Parameters
+    ----------
+    rank : int
+        The number of factors.
+    alpha : float
+        The L2 penalty, which is weighted by each user's and item's number of ratings.
+    max_iter : int
+        How often each side is solved.
+    nonnegative : bool
+        If true, the rating is only the product, of factors that are not negative.
+
+    Attributes
+    ----------
+    user_factors_ : ndarray of shape (n_users, rank)
+        In the order of `users_`. Only with one chunk.
+    item_factors_ : ndarray of shape (n_items, rank)
+        In the order of `items_`. Only with one chunk.
+
+    Examples
+    --------
+    >>> X = [(user, item) for user in 'abcd' for item in 'xyz']
+    >>> y = [5, 3, 1, 4, 3, 2, 5, 4, 1, 4, 2, 1]
+    >>> model = mapfit.ALS(rank=1).fit(X, y)
+    >>> model.recommend([('new', 'y')], n=1)['item'].to_pylist()
+    ['x']
     """
 
     _rules: ClassVar[dict[str, Rule]] = {"rank": COUNT, "alpha": POSITIVE, "nonnegative": FLAG}

@@ -55,7 +55,8 @@ class MixedEffects(Recommender):
         return (self.covariates,) if isinstance(self.covariates, str) else tuple(self.covariates)
 
     def _fit(self, job: Job) -> FitResult:
-        ids, mean = self._checked_ids(job), job.profile.totals.mean
+        ids = self._checked_ids(job)
+        mean = job.profile.totals.mean
         if (dense := job.encoding.width - max(ids.users, ids.items)) > MOST_LEVELS:
             raise InputError(
                 f"the fewer of users and items, with the covariates, may number {MOST_LEVELS:,},"

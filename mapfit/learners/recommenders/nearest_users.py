@@ -44,7 +44,8 @@ class NearestUsers(Recommender):
     def _fit(self, job: Job) -> FitResult:
         if job.is_weighted:
             raise InputError("NearestUsers takes no row weights")
-        ids, tables = self._checked_ids(job), []
+        ids = self._checked_ids(job)
+        tables = []
         mapper = functools.partial(ratings.triples, ids, self.n_chunks, seed(self.random_state))
         blocks = job.run(mapper, concatenate, "gathering the ratings")
         for parts in zip(*blocks, strict=True):

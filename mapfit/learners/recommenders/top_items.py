@@ -30,7 +30,8 @@ def top_items(session: Session, model: Model, data: Dataset, count: int) -> Iter
         raise InputError(f"{model.learner} is not a recommender")
     if count < 1:
         raise InputError(f"the number of items must be at least 1, not {count}")
-    encoding, ids = model.encoding, Ids.of(model.encoding)
+    encoding = model.encoding
+    ids = Ids.of(encoding)
     chunks = session.run(
         Round(_rows, concatenate),
         prepare(session, model, data, None, labelled=False)[1],
@@ -41,8 +42,9 @@ def top_items(session: Session, model: Model, data: Dataset, count: int) -> Iter
     numbers: dict[str, int] = {}
 
     def numbered(rows: Rows) -> np.ndarray:
-        column, own = rows.categories[0], np.zeros(len(rows.categories[0].values) + 1, int)
+        column = rows.categories[0]
         names = column.names()
+        own = np.zeros(len(names), int)
         codes, firsts = np.unique(column.codes, return_index=True)
         for code in codes[np.argsort(firsts)]:
             known = encoding.lookups[0].number(names[code])
@@ -59,7 +61,9 @@ def top_items(session: Session, model: Model, data: Dataset, count: int) -> Iter
     is_kept = np.ones(encoding.width)
     is_kept[ids.item_columns] = 0
     users = X[np.unique(owners, return_index=True)[1]] @ sparse.diags(is_kept)
-    names, items, count = pa.array(numbers), pa.array(encoding.categories[1]), min(count, ids.items)
+    names = pa.array(numbers)
+    items = pa.array(encoding.categories[1])
+    count = min(count, ids.items)
     step = max(1, CELLS // ids.items)
     for start in range(0, len(names), step):
         scores = every_item(model.predictor, ids, users[start : start + step])
