@@ -37,11 +37,15 @@ class BatchedMapper:
         return _map_all([self], shard)[0]
 
 
+PAUSE: Round[None] = Round(lambda _: None, lambda *_: None, tasks=0)
+"""Asked for between the parts of a long computation on the driver, so that it can be saved."""
+
+
 class Solver(Protocol):
     """A fit as a state. It never runs a round: it asks for one, and is told the result."""
 
     def ask(self) -> Round[Any] | None:
-        """The round that it needs next, or None when it has finished."""
+        """The round that it needs next, or None when it has finished. Asking twice is harmless."""
 
     def tell(self, result: Any) -> None: ...
 

@@ -12,7 +12,7 @@ import numpy as np
 from mapfit.core import interrupts, plain, threads
 from mapfit.core.block import Block, join
 from mapfit.core.errors import InputError, quote
-from mapfit.core.rounds import Round, Solver, combined
+from mapfit.core.rounds import PAUSE, Round, Solver, combined
 from mapfit.data.cache import Owner, on_behalf_of
 from mapfit.data.cells import Cells
 from mapfit.data.columns import Columns, Task
@@ -51,6 +51,7 @@ class Job:
     _first_round: int
     _owner: Owner
     """The owner of what its mappers cache for themselves."""
+    _kept: list[checkpoint.Checkpoint] | None = None
 
     @property
     def is_in_memory(self) -> bool:
@@ -119,23 +120,36 @@ class Job:
             self._first_round = len(self.session.rounds) - done
             log.warning("resuming from a checkpoint after round %d", done)
         while asking := [(solver, ask) for solver in solvers if (ask := solver.ask()) is not None]:
-            for tasks in dict.fromkeys(round.tasks for _, round in asking):
-                self._advance([(solver, round) for solver, round in asking if round.tasks == tasks])
+            # Other work goes first, so that all solvers reach the next pass over the rows together.
+            first, round = min(asking, key=lambda pair: pair[1].tasks is None)
+            if round is PAUSE:
+                _tell([first], [None])
+            else:
+                self._advance([pair for pair in asking if pair[1].tasks == round.tasks])
             if saved:
                 saved.offer([solvers, self.rounds])
-        if saved:
+        if saved and self._kept is not None:
+            self._kept.append(saved)
+        elif saved:
             saved.remove()
         return list(solvers)
+
+    @contextmanager
+    def keeping_checkpoints(self) -> Iterator[None]:
+        """For a fit that calls `drive` several times: if it is killed, it repeats none of them."""
+        self._kept = []
+        try:
+            yield
+            for saved in self._kept:
+                saved.remove()
+        finally:
+            self._kept = None
 
     def _advance(self, asking: list[tuple[S, Round[Any]]]) -> None:
         """Run these solvers' rounds as one, and tell each its result."""
         solvers, rounds = zip(*asking, strict=True)
         name = f"{len(solvers)} fits" if solvers[1:] else getattr(solvers[0], "progress", "summing")
-        results = self._run(combined(list(rounds)), name)
-        # NumPy and SciPy each have a pool of BLAS threads, which spin against each other.
-        with threads.blas(1):
-            for solver, result in zip(solvers, results, strict=True):
-                solver.tell(result)
+        _tell(solvers, self._run(combined(list(rounds)), name))
 
     def _checkpoint(self, solvers: Sequence[Solver]) -> checkpoint.Checkpoint | None:
         data = self._data
@@ -154,6 +168,13 @@ class Job:
         except TypeError:
             return None
         return checkpoint.Checkpoint(self.session, start, lambda: checkpoint.digest(data.memory))
+
+
+def _tell(solvers: Sequence[Solver], results: list[Any]) -> None:
+    # NumPy and SciPy each have a pool of BLAS threads, which spin against each other.
+    with threads.blas(1):
+        for solver, result in zip(solvers, results, strict=True):
+            solver.tell(result)
 
 
 @contextmanager

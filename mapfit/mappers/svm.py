@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,76 +13,73 @@ from mapfit.core.sampling import uniform_hash
 from mapfit.data.shard import Shard
 from mapfit.reducers import add
 from mapfit.reducers.selections import Extremes, Lowest, Union
-from mapfit.solvers.svm.kernels import Space
-from mapfit.solvers.svm.pairs import own_products
+from mapfit.solvers.svm.kernels import KernelMatrix
+from mapfit.solvers.svm.pairs import own_pair_scores
 from mapfit.solvers.svm.trainer import Trainer
 
-LENT_ROWS = 64
-NEARLY = 0.05
+SAMPLE_ROWS = 64
+NEAR_VIOLATION = 0.05
 """Rows this close to violating are sent too, since the next solve often makes them violate."""
 
 
-def _counting(trainer: Trainer, block: Block) -> Block:
+def _trainable(trainer: Trainer, block: Block) -> Block:
     """The rows that can have a multiplier."""
-    counts = trainer.bounds(block) > 0
-    return block if counts.all() else block[counts]
+    is_trainable = trainer.bounds(block) > 0
+    return block if is_trainable.all() else block[is_trainable]
 
 
-def everything(trainer: Trainer, shard: Shard) -> list[Block]:
-    return [_counting(trainer, block) for block in shard]
+def training_rows(trainer: Trainer, shard: Shard) -> list[Block]:
+    return [_trainable(trainer, block) for block in shard]
 
 
-def lend(trainer: Trainer, shard: Shard) -> Lowest | None:
+def class_samples(trainer: Trainer, shard: Shard) -> Lowest | None:
     """A few random rows of each class, for shards that lack one."""
-    blocks = (_counting(trainer, block) for block in shard)
+    blocks = (_trainable(trainer, block) for block in shard)
     return fold(
-        add, (Lowest.of(LENT_ROWS, block, uniform_hash(block.position, 0)) for block in blocks)
+        add, (Lowest.of(SAMPLE_ROWS, block, uniform_hash(block.position, 0)) for block in blocks)
     )
 
 
-def support_vectors(trainer: Trainer, guests: Block | None, shard: Shard) -> Union | None:
-    """Train on the shard's rows and on guests from other shards. Send its own support vectors, or
-    if it has none, one row."""
-    blocks = everything(trainer, shard)
+def support_vectors(trainer: Trainer, extra: Block | None, shard: Shard) -> Union | None:
+    """The shard's support vectors, or else one row, when it trains with others' `extra` rows."""
+    blocks = training_rows(trainer, shard)
     own = sum(map(len, blocks))
     if not own:
         return None
-    if guests:
-        blocks.append(
-            guests[~np.isin(guests.position, np.concatenate([b.position for b in blocks]))]
-        )
+    if extra:
+        positions = np.concatenate([block.position for block in blocks])
+        blocks.append(extra[~np.isin(extra.position, positions)])
     rows = join(blocks)
-    machines = trainer.train(Space(trainer.kernel, rows.X), rows)
-    is_sent = machines.is_support[:own]
+    solution = trainer.train(KernelMatrix(trainer.kernel, rows.X), rows)
+    is_sent = solution.is_support[:own]
     chosen = np.flatnonzero(is_sent) if is_sent.any() else np.arange(1)
-    return Union([rows[chosen]], [machines.beta[chosen]])
+    return Union([rows[chosen]], [solution.beta[chosen]])
 
 
 @dataclass(frozen=True)
-class Check:
-    """Compares the rows that the driver lacks with the merged solution."""
+class KKTCheck:
+    """Finds the rows that the driver lacks and that violate its solution."""
 
     trainer: Trainer
     support: Block
     beta: np.ndarray
-    level: np.ndarray
-    """For each machine, the slope between the rows that should rise and those that should fall."""
+    bias: np.ndarray
     known: np.ndarray
     """The positions of the rows that the driver holds."""
     limit: int
 
     def __call__(self, shard: Shard) -> tuple[Extremes, Lowest] | None:
-        vectors = Space(self.trainer.kernel, self.support.X)
-        blocks = (_counting(self.trainer, block) for block in shard)
+        vectors = KernelMatrix(self.trainer.kernel, self.support.X)
+        blocks = (_trainable(self.trainer, block) for block in shard)
         others = (block[~np.isin(block.position, self.known)] for block in blocks)
         return fold(add, (self._check(vectors, block) for block in others if len(block)))
 
-    def _check(self, vectors: Space, rows: Block) -> tuple[Extremes, Lowest]:
-        highest, lowest, violation = self.trainer.compare(
-            vectors, self.support, self.beta, self.level, rows
+    def _check(self, vectors: KernelMatrix, rows: Block) -> tuple[Extremes, Lowest]:
+        highest, lowest, violation = self.trainer.violations(
+            vectors, self.support, self.beta, self.bias, rows
         )
-        near = violation > -NEARLY
-        # Where there are too many, a random choice of violators moves the model more evenly.
+        near = violation > -NEAR_VIOLATION
+        # Where there are too many, a random choice of violators is more varied than the worst.
         drawn = uniform_hash(rows.position, len(self.known)) - 2
         keys = np.where(violation > self.trainer.tol / 2, drawn, -violation)
         return Extremes(highest, lowest), Lowest.of(self.limit, rows[near], keys[near])
@@ -90,24 +88,24 @@ class Check:
 def held_out_scores(
     trainer: Trainer, support: Block, beta: np.ndarray, share: np.ndarray, shard: Shard
 ) -> list[Block]:
-    """Some `share` of each class's rows that the trainer did not see, with `own_products` as X."""
-    assert trainer.without is not None
-    vectors, scored = Space(trainer.kernel, support.X), []
+    """Some `share` of each class's held-out rows, with `own_pair_scores` as X."""
+    assert trainer.held_out is not None
+    vectors = KernelMatrix(trainer.kernel, support.X)
+    scored = []
     for block in shard:
-        is_drawn = uniform_hash(block.position, trainer.without.seed + 1) < share[block.y]
-        if rows := block[is_drawn & trainer.without.holds(block.position) & (block.weight > 0)]:
-            products = own_products(vectors, support, beta, rows)
+        is_drawn = uniform_hash(block.position, trainer.held_out.seed + 1) < share[block.y]
+        if rows := block[is_drawn & trainer.held_out.holds(block.position) & (block.weight > 0)]:
+            products = own_pair_scores(vectors, support, beta, rows)
             scored.append(Block(products, rows.y, rows.weight / share[rows.y], rows.position))
     return scored
 
 
-def products(
-    uri: str, sources: np.ndarray, coefs: np.ndarray, exact: bool, targets: np.ndarray
-) -> list[np.ndarray]:
-    """A part of a kernel product among the driver's rows, which it wrote to `uri`."""
-    return [_staged_space(uri).times(targets, sources, coefs, exact)]
+def kernel_products(uri: str, products: list[Any], tasks: int, task: int) -> list[list[np.ndarray]]:
+    """One task's share of the targets of each product, among the driver's rows at `uri`."""
+    product = _staged_matrix(uri).product
+    return [[product(np.array_split(targets, tasks)[task], *rest) for targets, *rest in products]]
 
 
 @functools.lru_cache(maxsize=1)
-def _staged_space(uri: str) -> Space:
-    return Space(*plain.loads(files.read(uri)))
+def _staged_matrix(uri: str) -> KernelMatrix:
+    return KernelMatrix(*plain.loads(files.read(uri)))

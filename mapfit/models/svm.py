@@ -12,7 +12,7 @@ from mapfit.models.base import Predictor
 from mapfit.models.linear import Linear
 from mapfit.models.onnx.features import Features
 from mapfit.models.onnx.graph import Graph
-from mapfit.solvers.svm.kernels import Kernel, Space
+from mapfit.solvers.svm.kernels import Kernel, KernelMatrix
 from mapfit.solvers.svm.pairs import by_pair
 
 
@@ -32,8 +32,7 @@ class SupportVectors(Predictor):
     position: np.ndarray
     """Each vector's row in the training input."""
     sigmoids: np.ndarray | None = None
-    """(2, pairs): the slope and offset that turn a pair's score into log odds for its first
-    class."""
+    """(2, pairs): the slope and offset that turn a score into its first class's log odds."""
 
     @property
     def n_classes(self) -> int:
@@ -55,32 +54,29 @@ class SupportVectors(Predictor):
         return Linear(dense(self.vectors.T @ self.coefs), self.bias * self.orientation)
 
     @cached_property
-    def _space(self) -> Space:
-        return Space(self.kernel, self.vectors)
+    def _matrix(self) -> KernelMatrix:
+        return KernelMatrix(self.kernel, self.vectors)
 
     def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
         if self.kernel.name == "linear":
             return self.as_linear.scores(X)
-        rows = Space(self.kernel, X, like=self._space)
-        sums = rows.times(
-            np.arange(rows.size), np.arange(len(self.beta)), self.coefs, of=self._space
-        )
+        sums = self._matrix.scores(X, self.coefs)
         if excess is not None and self.kernel.name == "rbf":
             sums *= np.exp(-self.kernel.gamma * excess)[:, None]
         return sums + self.bias * self.orientation
 
     @cached_property
-    def sides(self) -> list[sparse.csr_matrix]:
+    def pair_classes(self) -> list[sparse.csr_matrix]:
         """Two (pairs, classes) matrices, which mark each pair's first class and its second."""
         marks = sparse.eye(self.n_classes, format="csr")
         return [marks[side] for side in np.triu_indices(self.n_classes, 1)]
 
     @property
-    def ballot(self) -> sparse.csr_matrix:
-        return self.sides[0] - self.sides[1]
+    def pair_signs(self) -> sparse.csr_matrix:
+        return self.pair_classes[0] - self.pair_classes[1]
 
     def votes(self, scores: np.ndarray) -> np.ndarray:
-        return (scores * self.orientation > 0) @ self.ballot + np.arange(self.n_classes)
+        return (scores * self.orientation > 0) @ self.pair_signs + np.arange(self.n_classes)
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
         """The class with most votes, and of several the first, as in LIBSVM."""
@@ -96,11 +92,12 @@ class SupportVectors(Predictor):
         odds = np.exp(
             np.clip(scores * self.orientation * self.sigmoids[0] + self.sigmoids[1], -60, 60)
         )
-        shares = 1 / (1 + (1 / odds) @ self.sides[0] + odds @ self.sides[1])
+        shares = 1 / (1 + (1 / odds) @ self.pair_classes[0] + odds @ self.pair_classes[1])
         return shares / shares.sum(axis=1, keepdims=True)
 
     def graph_scores(self, features: Features) -> str:
-        graph, kernel = features.graph, self.kernel
+        graph = features.graph
+        kernel = self.kernel
         vectors = dense(self.vectors)
         if kernel.name == "linear" or not len(vectors):
             return self.as_linear.graph_scores(features)
@@ -115,13 +112,13 @@ class SupportVectors(Predictor):
 
     def graph_ranks(self, graph: Graph, scores: str, count: int) -> str:
         wins = graph.Cast(graph.Greater(graph.Mul(scores, self.orientation), 0.0), to=graph.real)
-        votes = graph.MatMul(wins, dense(self.ballot))
+        votes = graph.MatMul(wins, dense(self.pair_signs))
         return graph.Add(votes, np.arange(self.n_classes, dtype=float))
 
     def graph_proba(self, graph: Graph, scores: str, count: int) -> str:
         assert self.sigmoids is not None
         slope, offset = self.sigmoids
-        first, second = map(dense, self.sides)
+        first, second = map(dense, self.pair_classes)
         log_odds = graph.Add(graph.Mul(scores, slope * self.orientation), offset)
         odds = graph.Exp(graph.Clip(log_odds, -60.0, 60.0))
         against = graph.Add(graph.MatMul(graph.Div(1.0, odds), first), graph.MatMul(odds, second))

@@ -10,6 +10,8 @@ import pytest
 import mapfit
 from mapfit.engines import Session
 from mapfit.mappers import glm
+from mapfit.solvers.svm import dual
+from mapfit.solvers.svm.kernels import KernelMatrix
 from tests import samples
 
 KILLED = """
@@ -97,6 +99,52 @@ def test_als_and_wide_pca_resume_in_a_new_session(tmp_path, monkeypatch, caplog)
         assert "resuming" in caplog.text
         undisturbed = make(2, random_state=0).fit(X, y)
         np.testing.assert_array_equal(getattr(resumed, result), getattr(undisturbed, result))
+
+
+SVM_FITS = {
+    "two classes": (mapfit.CascadeSVC, 2, {}),
+    "many classes": (mapfit.CascadeSVC, 4, {}),
+    "regression": (mapfit.CascadeSVR, None, {}),
+    "merged solve": (mapfit.CascadeSVC, 2, {"n_shards": 3}),
+    "merged regression": (mapfit.CascadeSVR, None, {"n_shards": 3}),
+    "products as rounds": (mapfit.CascadeSVC, 3, {"kernel_budget": 2e4}),
+    "calibration": (mapfit.CascadeSVC, 2, {"probability": True}),
+}
+
+
+@pytest.mark.parametrize("case", SVM_FITS)
+def test_an_svm_stopped_inside_its_solve_does_only_the_rest(case, tmp_path, monkeypatch):
+    kind, classes, parameters = SVM_FITS[case]
+    X, y = samples.classes(900, count=classes) if classes else samples.numbers(500)
+    monkeypatch.setattr(dual, "WORKING_SET", 128)
+    monkeypatch.setattr(dual, "KEPT", 32)
+    monkeypatch.setattr(dual, "STEP_VALUES", 1 << 14)
+    real = KernelMatrix.product
+
+    def fit(checkpoint_seconds, stop_after=np.inf):
+        """The model, and the kernel values in its products."""
+        work = []
+
+        def product(self, targets, sources, *rest, **more):
+            if sum(work) > stop_after:
+                raise KeyboardInterrupt
+            work.append(len(targets) * len(sources))
+            return real(self, targets, sources, *rest, **more)
+
+        monkeypatch.setattr(KernelMatrix, "product", product)
+        engine = mapfit.LocalEngine(work_dir=tmp_path, checkpoint_seconds=checkpoint_seconds)
+        return kind(engine=engine, **parameters).fit(X, y), sum(work)
+
+    undisturbed, whole = fit(1000)
+    with pytest.raises(KeyboardInterrupt):
+        fit(0, stop_after=0.7 * whole)
+    resumed, rest = fit(1000)
+    assert 0 < rest < 0.35 * whole
+    assert resumed.converged_ and resumed.n_rounds_ == undisturbed.n_rounds_
+    np.testing.assert_array_equal(resumed.dual_coef_, undisturbed.dual_coef_)
+    if classes == 2:
+        assert samples.kkt_gap(resumed, X, y) <= 1e-3
+    assert not [file for file in tmp_path.rglob("*") if file.is_file()]
 
 
 def test_linear_fits_that_are_driven_together_share_each_pass(monkeypatch):

@@ -20,11 +20,10 @@ ROWS_PER_CLASS = 20_000
 
 
 def sigmoids(job: Job, solved: Cascade, seed: int) -> np.ndarray:
-    """Each pair's slope and offset. The folds' cascades start from the solved one, and share
-    rounds."""
+    """Each pair's slope and offset. The folds start from the solved cascade, and share rounds."""
     folds = [Fold(k / FOLDS, (k + 1) / FOLDS, seed) for k in range(FOLDS)]
     cascades = job.drive(
-        [solved.continued(replace(solved.trainer, without=fold)) for fold in folds]
+        [solved.continued(replace(solved.trainer, held_out=fold)) for fold in folds]
     )
     share = np.minimum(ROWS_PER_CLASS / np.maximum(job.profile.class_rows, 1), 1)
     rounds = [
@@ -35,12 +34,12 @@ def sigmoids(job: Job, solved: Cascade, seed: int) -> np.ndarray:
     table = pair_table(len(share))
     blocks = []
     for cascade, parts in zip(cascades, scored, strict=True):
-        assert cascade.machines is not None
-        blocks += [replace(part, X=part.X + cascade.machines.bias[table[part.y]]) for part in parts]
+        assert cascade.solution is not None
+        blocks += [replace(part, X=part.X + cascade.solution.bias[table[part.y]]) for part in parts]
     rows = join(blocks)
-    lines = []
+    fitted = []
     for a, b in class_pairs(len(share)):
         pair = rows[(rows.y == a) | (rows.y == b)]
         scores = np.where(pair.y == a, pair.X[:, b - 1], pair.X[:, a])
-        lines.append(fit_sigmoid(scores, pair.y == a, pair.weight))
-    return np.array(lines).T
+        fitted.append(fit_sigmoid(scores, pair.y == a, pair.weight))
+    return np.array(fitted).T

@@ -10,6 +10,7 @@ where Q_ij = y_i y_j K(x_i, x_j). For regression:
 See `mapfit.learners.svm.cascade` for their rounds.
 """
 
+import functools
 import warnings
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
@@ -17,7 +18,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from mapfit.core.block import Matrix
+from mapfit.core.block import Block, Matrix, join
 from mapfit.core.errors import FitWarning, InputError, require
 from mapfit.driver.job import Job
 from mapfit.driver.profile import Totals
@@ -34,10 +35,12 @@ from mapfit.learners.parameters import (
     one_of,
     seed,
 )
-from mapfit.learners.svm import calibration, kernel_products, path
+from mapfit.learners.svm import calibration, path
 from mapfit.learners.svm.cascade import Cascade
+from mapfit.mappers.svm import training_rows
 from mapfit.models.svm import SupportVectors
-from mapfit.solvers.svm.kernels import KERNELS, Kernel, Space
+from mapfit.reducers import concatenate
+from mapfit.solvers.svm.kernels import KERNELS, Kernel, KernelMatrix
 from mapfit.solvers.svm.pairs import PairTrainer
 from mapfit.solvers.svm.svr import SVRTrainer
 from mapfit.solvers.svm.trainer import Trainer
@@ -94,8 +97,8 @@ class BaseSVM(Estimator):
         """Machines that are solved in one piece share a round, and start from each other."""
         if across_folds and (self.gamma == "scale" or job.encoding.categories):
             return None  # Gamma, or the number of columns, would depend on the test rows.
-        is_plain = self._solver == "block" and not getattr(self, "probability", False)
-        return path.fit_paths if is_plain and self._can_gather(job) else None
+        is_batchable = self._solver == "block" and not getattr(self, "probability", False)
+        return path.fit_paths if is_batchable and self._can_gather(job) else None
 
     @property
     def _solver(self) -> str:
@@ -105,21 +108,24 @@ class BaseSVM(Estimator):
         return self.scheme == "cascade" and job.profile.size <= GATHER_BYTES
 
     def _fit(self, job: Job) -> FitResult:
-        stage = "train" if job.profile.is_mixed else "lend"
-        if len(job.shards) == 1 or (self.n_shards is None and self._can_gather(job)):
-            stage = "gather"
         trainer = self._trainer(job, job.profile.totals)
-        with kernel_products.shared_with(job.session, self.kernel_budget):
-            (cascade,) = job.drive([Cascade(trainer, self.scheme, self.max_rounds, stage)])
+        stage = "train" if job.profile.is_mixed else "sample"
+        all_rows = None
+        if len(job.shards) == 1 or (self.n_shards is None and self._can_gather(job)):
+            stage = "solve"
+            all_rows = _gather(job, trainer)
+        cascade = Cascade(trainer, self.scheme, self.max_rounds, stage)
+        with job.keeping_checkpoints():
+            job.drive([cascade.on(job, self.kernel_budget, all_rows)])
             fitted = self._assemble(job, cascade)
         _warn_if_memorised(fitted.predictor, job.profile.rows)
         return fitted
 
     def _assemble(self, job: Job, cascade: Cascade) -> FitResult:
         """The model of a cascade that has ended."""
-        machines = cascade.machines
-        assert machines is not None
-        if not (np.isfinite(machines.objective).all() and np.isfinite(machines.bias).all()):
+        solution = cascade.solution
+        assert solution is not None
+        if not (np.isfinite(solution.objective).all() and np.isfinite(solution.bias).all()):
             raise InputError(
                 "the kernel's values overflow: scale the features, or lower gamma or degree"
             )
@@ -129,19 +135,19 @@ class BaseSVM(Estimator):
         labels = None if job.encoding.classes is None else support.y
         vectors = support.X.astype(np.float64)
         predictor = SupportVectors(
-            kernel, vectors, labels, beta, machines.bias, support.position, sigmoids
+            kernel, vectors, labels, beta, solution.bias, support.position, sigmoids
         )
         details = {
             "solver": self._solver,
             "gamma": kernel.gamma,
             "support_vectors": len(support),
-            "gap": machines.gap,
+            "gap": solution.gap,
             "merged_solves": cascade.solves,
-            "steps": machines.steps.tolist(),
+            "steps": solution.steps.tolist(),
             "history": cascade.history,
         }
         return FitResult(
-            predictor, float(machines.objective.sum()), self._trouble(cascade), details
+            predictor, float(solution.objective.sum()), self._trouble(cascade), details
         )
 
     def _gamma(self, job: Job) -> float:
@@ -152,8 +158,8 @@ class BaseSVM(Estimator):
         return float(1 / (job.encoding.width * variance)) if variance > 0 else 1.0
 
     def _trouble(self, cascade: Cascade) -> str | None:
-        assert cascade.machines is not None
-        gap = cascade.machines.gap
+        assert cascade.solution is not None
+        gap = cascade.solution.gap
         # LIBSVM stops by a gap that it computes from float32 kernel values.
         if gap <= self.tol * (2 if self._solver == "libsvm" or self.scheme == "harp" else 1):
             return None
@@ -268,7 +274,7 @@ class CascadeSVC(Probabilistic, WeightedClassifier, BaseSVM):
         if self.decision_function_shape == "ovo":
             return scores
         # As in scikit-learn: the votes, plus a confidence too small to overturn one.
-        confidence = scores @ svm.ballot
+        confidence = scores @ svm.pair_signs
         return np.asarray(svm.votes(scores) + confidence / (3 * (np.abs(confidence) + 1)))
 
 
@@ -285,14 +291,20 @@ class CascadeSVR(Regressor, BaseSVM):
         return SVRTrainer(C=C, epsilon=float(self.epsilon), **self._settings(job))
 
 
+def _gather(job: Job, trainer: Trainer) -> Block:
+    blocks = job.run(functools.partial(training_rows, trainer), concatenate, "gathering the rows")
+    return join(blocks)
+
+
 def _warn_if_memorised(svm: Any, rows: int) -> None:
     """Name the cause when an RBF kernel is so narrow that no row resembles any other."""
     count = len(svm.beta)
     if svm.kernel.name != "rbf" or rows < 50 or count < 0.95 * rows:
         return
     probes = np.arange(0, count, max(1, count // 64))
-    likeness = Space(svm.kernel, svm.vectors).times(probes, np.arange(count), np.ones(count)) - 1
-    if np.median(likeness) < 0.01:
+    matrix = KernelMatrix(svm.kernel, svm.vectors)
+    similarity = matrix.product(probes, np.arange(count), np.ones(count)) - 1
+    if np.median(similarity) < 0.01:
         warnings.warn(
             f"{count:,} of {rows:,} rows are support vectors, because gamma={svm.kernel.gamma:g}"
             " is so large for these features that no row resembles another. The model will do"

@@ -13,8 +13,8 @@ from mapfit.driver.job import Job
 from mapfit.learners.batched_fit import Grid, TrainingCells, attempt, fold_totals
 from mapfit.learners.svm.cascade import Cascade
 from mapfit.reducers import add
-from mapfit.solvers.svm import precomputed_kernel
-from mapfit.solvers.svm.kernels import Kernel, Space
+from mapfit.solvers.svm.kernels import Kernel, KernelMatrix
+from mapfit.solvers.svm.precomputed_kernel import PrecomputedKernel, is_worthwhile
 from mapfit.solvers.svm.trainer import Trainer
 
 Paths = dict[int, dict[int, Trainer]]
@@ -22,7 +22,7 @@ Paths = dict[int, dict[int, Trainer]]
 
 
 def fit_paths(job: Job, estimators: list[Any], folds: TrainingCells) -> Grid:
-    """One round. A task is one path, or all those of a kernel if they can share its values."""
+    """One round. A task is one fold's path, or all folds' if they share a precomputed kernel."""
     results: dict[tuple[int, int], Any] = {}
     tasks: dict[tuple[Kernel, int | None], Paths] = {}
     nonzeros = float(job.profile.features.nonzero.sum()) / job.profile.rows
@@ -30,7 +30,7 @@ def fit_paths(job: Job, estimators: list[Any], folds: TrainingCells) -> Grid:
         for number, one in sorted(enumerate(estimators), key=lambda pair: pair[1].C):
             results[number, fold] = trainer = attempt(one._trainer, job, totals)
             if not isinstance(trainer, Exception):
-                is_shared = precomputed_kernel.pays(trainer.kernel, job.profile.rows, nonzeros)
+                is_shared = is_worthwhile(trainer.kernel, job.profile.rows, nonzeros)
                 paths = tasks.setdefault((trainer.kernel, None if is_shared else fold), {})
                 paths.setdefault(fold, {})[number] = trainer
     if tasks:
@@ -53,17 +53,17 @@ def _solve(
     rows = join(blocks)
     order = np.lexsort((rows.position, rows.y * (rows.y.dtype.kind == "i")))
     rows = rows[order]
-    space = (precomputed_kernel.PrecomputedKernel if len(paths) > 1 else Space)(kernel, rows.X)
+    matrix = (PrecomputedKernel if len(paths) > 1 else KernelMatrix)(kernel, rows.X)
     solved = {}
     for fold, path in paths.items():
-        # A row of no weight gets no multiplier, so it plays no part.
+        # Test rows get a weight of zero, which keeps their multipliers at zero.
         is_training = np.repeat([trains_on(fold, b) for b in blocks], list(map(len, blocks)))
         training = replace(rows, weight=rows.weight * is_training[order])
         per_unit_c: Any = None
         for number, trainer in path.items():
             start = None if per_unit_c is None else per_unit_c * trainer.C.max()
-            machines = trainer.train(space, training, start)
-            if np.isfinite(machines.objective).all():
-                per_unit_c = machines.beta / trainer.C.max()
-            solved[number, fold] = Cascade.finished(trainer, training, machines)
+            solution = trainer.train(matrix, training, start)
+            if np.isfinite(solution.objective).all():
+                per_unit_c = solution.beta / trainer.C.max()
+            solved[number, fold] = Cascade.finished(trainer, training, solution)
     return solved

@@ -8,8 +8,7 @@ LEAST_SLOPE = 1e-3
 
 
 def fit_sigmoid(scores: np.ndarray, is_positive: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The slope and offset of the log odds, for scores of rows that the machine did not train
-    on."""
+    """The slope and offset of the log odds, from the scores of held-out rows."""
     if not len(scores):
         return np.array([1.0, 0.0])
     weight = weight / weight.mean()
@@ -21,9 +20,8 @@ def fit_sigmoid(scores: np.ndarray, is_positive: np.ndarray, weight: np.ndarray)
 
     def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
         odds = design @ line
-        return weight @ (np.logaddexp(0, odds) - target * odds), weight * (
-            special.expit(odds) - target
-        ) @ design
+        gradient = weight * (special.expit(odds) - target) @ design
+        return weight @ (np.logaddexp(0, odds) - target * odds), gradient
 
     bounds = [(LEAST_SLOPE, None), (None, None)]
     found = optimize.minimize(loss, [1.0, 0.0], jac=True, bounds=bounds, tol=1e-12)

@@ -1,200 +1,299 @@
 """The dual problem of a support vector machine, solved by block SMO.
 
-    minimise  beta' K beta / 2 - target' beta   with  sum(beta) = 0,  lower <= beta <= upper
+    maximise  target' beta - beta' K beta / 2   with  sum(beta) = 0,  lower <= beta <= upper
 
-For classification, target is the label (+1 or -1) and beta is label * alpha. Each row has a slope,
-target - K beta. The solution is optimal when no row that may rise has a higher slope than a row
-that may fall; the largest such difference is the gap, LIBSVM's stopping measure.
+For classification, target is the label (+1 or -1) and beta is label * alpha. The gradient is
+target - K beta. The solution is optimal when no variable that may rise has a higher gradient than
+one that may fall; the largest such difference is the KKT gap, LIBSVM's stopping measure.
 
 Each pass takes the worst violators as a working set, runs SMO on their kernel block, and updates
-the other slopes with one kernel product. It computes in float32 where the error allows, and checks
+the gradient with one kernel product. It computes in float32 where the error allows, and checks
 the final gap in float64.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from mapfit.core.plain import plain
 from mapfit.solvers.svm import smo
-from mapfit.solvers.svm.kernels import Space, block_room
+from mapfit.solvers.svm.kernels import KernelMatrix
 
 WORKING_SET = 2048
 KEPT = WORKING_SET // 4
-"""Free rows that stay from one working set to the next, which stops them zigzagging."""
-AIM = 0.7
-"""Descent aims this far below `tol`, to leave room for rounding error."""
+"""Free variables that stay from one working set to the next, which stops them zigzagging."""
+TOL_SHARE = 0.7
+"""The passes aim at this share of `tol`, to leave a margin for rounding error."""
 FLOAT32_GAP = 1e-4
 """Below this gap, float32 may step back and forth for ever."""
 BLOCK_PROGRESS = 0.1
 """A block is solved until its gap is this share of the whole problem's."""
+ATTEMPTS = 3
+"""How often the passes may start again in one precision, when the float64 check fails."""
+STEP_VALUES = 1 << 33
+"""A larger kernel product is computed in parts, between which the solver can be saved."""
 
 
 @dataclass(frozen=True)
-class Problem:
-    space: Space
+class DualProblem:
+    """Each array has one entry for each variable."""
+
+    matrix: KernelMatrix
     rows: np.ndarray
-    """The row of `space` behind each variable."""
+    """The variable's row in `matrix`, and in the table of all machines' multipliers."""
+    columns: np.ndarray
+    """Its column in that table."""
     target: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
 
-    def slopes(self, beta: np.ndarray, at: np.ndarray | slice, exact: bool = True) -> np.ndarray:
-        used = np.flatnonzero(beta)
-        return self.target[at] - self.pull(at, used, beta[used], exact)
 
-    def pull(
-        self, at: np.ndarray | slice, of: np.ndarray, amounts: np.ndarray, exact: bool
-    ) -> np.ndarray:
-        """K(at, of) @ amounts, with the signs alternating so that float32 sums stay small."""
-        is_up = amounts > 0
-        turns = np.where(
-            is_up,
-            np.cumsum(is_up) / max(is_up.sum(), 1),
-            np.cumsum(~is_up) / max((~is_up).sum(), 1),
-        )
-        order = np.argsort(turns, kind="stable")
-        targets = self.rows[at]
-        spread: np.ndarray | slice = slice(None)
-        if len(self.rows) > self.space.size:  # Variables that share a row share its product.
-            is_wanted = np.bincount(targets, minlength=self.space.size) > 0
-            targets, spread = np.flatnonzero(is_wanted), np.cumsum(is_wanted)[targets] - 1
-        return self.space.times(targets, self.rows[of[order]], amounts[order], exact)[spread]
+@plain("gradient_update")
+@dataclass
+class GradientUpdate:
+    """gradient[variables] -= (K(targets, sources) @ coefs)[places]"""
 
-    def solution(self, beta: np.ndarray, slopes: np.ndarray, steps: int) -> "Solution":
-        rises, falls = beta < self.upper, beta > self.lower
-        highest, lowest = _extremes(slopes, rises, falls)
-        free = slopes[rises & falls]
-        ends = [end for end in (highest, lowest) if np.isfinite(end)]
-        bias = np.mean(free if len(free) else ends or [0.0])
-        objective = -0.5 * float(beta @ (self.target + slopes))
-        return Solution(beta, float(bias), highest, lowest, objective, steps)
+    variables: np.ndarray
+    places: np.ndarray
+    targets: np.ndarray
+    sources: np.ndarray
+    coefs: np.ndarray
+    exact: bool
 
 
+@plain("dual_result")
 @dataclass(frozen=True)
-class Solution:
-    beta: np.ndarray
+class DualResult:
     bias: float
     highest: float
-    """The highest slope among rows that may rise."""
+    """The highest gradient among variables that may rise."""
     lowest: float
-    """The lowest slope among rows that may fall."""
+    """The lowest gradient among variables that may fall."""
     objective: float
+    """Negated, as LIBSVM reports it."""
     steps: int
 
-    @property
-    def gap(self) -> float:
-        return max(self.highest - self.lowest, 0.0)
 
+@plain("block_smo")
+@dataclass
+class BlockSMO:
+    """A solve, as a state that can be saved after any `step`. Its `result` holds in float64, and
+    has a gap above `tol` only if the solver gave up."""
 
-def solve(problem: Problem, start: np.ndarray, tol: float, max_steps: int) -> Solution:
-    """Solve from a feasible start. The gap holds in float64, and exceeds `tol` only on giving
-    up."""
-    beta, everything = start.copy(), slice(None)
-    largest = float((problem.upper - problem.lower).max(initial=0))
-    error = problem.space.float32_error
-    steps = 0
-    if problem.space.steering_error * largest <= max(tol, 1e-3):
-        slopes = problem.slopes(beta, everything, exact=False)
-        for _ in range(3 if AIM * tol >= FLOAT32_GAP else 1):
-            goal, limit = max(AIM * tol, FLOAT32_GAP), (max_steps - steps) // 2
-            steps += _descend(problem, beta, slopes, goal, limit, exact=False)
-            _correct(problem, beta, slopes, doubt=tol + 8 * error * np.linalg.norm(beta))
-            solution = problem.solution(beta, slopes, steps)
-            if solution.gap <= tol:
-                return solution
-    slopes = problem.slopes(beta, everything)
-    for _ in range(3):
-        steps += _descend(problem, beta, slopes, AIM * tol, max_steps - steps, exact=True)
-        slopes = problem.slopes(beta, everything)
-        solution = problem.solution(beta, slopes, steps)
-        if solution.gap <= tol or steps >= max_steps:
-            break
-    return solution
+    beta: np.ndarray
+    gradient: np.ndarray
+    """Right for the active variables, once all `pending` updates have been applied."""
+    tol: float
+    max_steps: int
+    exact: bool
+    """Whether the passes compute in float64."""
+    stage: str = "optimise"
+    """Then "compare" (float32 with float64) and "certify", which ends the solve or starts again."""
+    pending: list[GradientUpdate] = field(default_factory=list)
+    active: np.ndarray = field(default_factory=lambda: np.arange(0))
+    shrunk: list[list[np.ndarray]] = field(default_factory=list)
+    """Groups of inactive variables, each with the beta for which its gradient is right."""
+    working: np.ndarray = field(default_factory=lambda: np.arange(0))
+    float32_gradient: np.ndarray | None = None
+    attempts: int = 0
+    steps: int = 0
+    step_limit: int = 0
+    idle_passes: int = 0
+    random_draws: int = 0
+    result: DualResult | None = None
 
+    @classmethod
+    def start(
+        cls, problem: DualProblem, beta: np.ndarray, tol: float, max_steps: int
+    ) -> "BlockSMO":
+        """`beta` must be feasible. With `max_steps=0`, the solver only measures its gap."""
+        largest = float((problem.upper - problem.lower).max(initial=0))
+        allows_float32 = problem.matrix.typical_float32_error * largest <= max(tol, 1e-3)
+        solver = cls(beta, np.empty(len(beta)), tol, max_steps, not (max_steps and allows_float32))
+        solver._recompute(problem, solver.exact)
+        solver._begin_attempt()
+        solver.stage = "optimise" if max_steps else "certify"
+        return solver
 
-def _extremes(slopes: np.ndarray, rises: np.ndarray, falls: np.ndarray) -> tuple[float, float]:
-    highest = np.where(rises, slopes, -np.inf).max(initial=-np.inf)
-    return float(highest), float(np.where(falls, slopes, np.inf).min(initial=np.inf))
+    def is_waiting(self, budget: float) -> bool:
+        """Whether its next step is a product of more than `budget` kernel values."""
+        return any(len(one.targets) * len(one.sources) > budget for one in self.pending[:1])
 
+    def apply(self, product: np.ndarray) -> None:
+        """Take the kernel product of the first pending update."""
+        update = self.pending.pop(0)
+        self.gradient[update.variables] -= product[update.places]
 
-def _correct(problem: Problem, beta: np.ndarray, slopes: np.ndarray, doubt: float) -> None:
-    """Recompute in float64 every slope that could decide the gap if it were `doubt` off."""
-    rises, falls = beta < problem.upper, beta > problem.lower
-    highest, lowest = _extremes(slopes, rises, falls)
-    near = np.flatnonzero(rises & (slopes > highest - doubt) | falls & (slopes < lowest + doubt))
-    exact = problem.slopes(beta, near)
-    if np.abs(exact - slopes[near]).max(initial=0) > doubt / 4:
-        slopes[:] = problem.slopes(beta, slice(None))
-    slopes[near] = exact
+    def step(self, problem: DualProblem, buffer: np.ndarray) -> None:
+        """Compute one kernel product, or one pass. `buffer` is from `kernels.block_buffer`."""
+        if self.pending:
+            first = self.pending[0]
+            count = max(WORKING_SET, STEP_VALUES // len(first.targets))
+            sources, coefs = first.sources[:count], first.coefs[:count]
+            self.apply(problem.matrix.product(first.targets, sources, coefs, first.exact))
+            if len(first.sources) > count:
+                first.sources, first.coefs = first.sources[count:], first.coefs[count:]
+                self.pending.insert(0, first)
+        elif self.stage == "optimise":
+            self._optimise(problem, buffer)
+        elif self.stage == "compare":
+            error = np.abs(self.gradient - self.float32_gradient).max(initial=0)
+            if error > self._float32_margin(problem) / 4:
+                self._recompute(problem)
+            self.float32_gradient = None
+            self.stage = "certify"
+        else:
+            self._certify(problem)
 
+    def _begin_attempt(self) -> None:
+        self.stage = "optimise"
+        self.attempts += 1
+        self.active = np.arange(len(self.beta))
+        self.working = np.arange(0)
+        self.idle_passes = self.random_draws = 0
+        # Float32 may use only half of the remaining steps, so that float64 can finish.
+        self.step_limit = self.max_steps if self.exact else (self.steps + self.max_steps) // 2
 
-def _descend(
-    problem: Problem, beta: np.ndarray, slopes: np.ndarray, tol: float, max_steps: int, exact: bool
-) -> int:
-    """Update `beta` and `slopes` in place until the gap is at most `tol`. Returns the steps.
-
-    Rows that are far from violating are set aside with the beta of that moment, and their slopes
-    catch up in one product when the other rows are done.
-    """
-    active, working = np.arange(len(beta)), np.zeros(0, np.int64)
-    aside: list[tuple[np.ndarray, np.ndarray]] = []
-    steps, stuck = 0, 0
-    far = np.ptp(problem.target) if len(beta) else 0.0
-    room = block_room(min(len(beta), WORKING_SET))
-    rng = np.random.default_rng(0)
-    while True:
-        slope = slopes[active]
-        rising = np.where(beta[active] < problem.upper[active], slope, -np.inf)
-        falling = np.where(beta[active] > problem.lower[active], slope, np.inf)
+    def _optimise(self, problem: DualProblem, buffer: np.ndarray) -> None:
+        """One pass: shrink the active set, choose a working set, and run SMO on it."""
+        rising, falling = self._movable_gradients(problem, self.active)
         highest, lowest = rising.max(initial=-np.inf), falling.min(initial=np.inf)
         gap = highest - lowest
-        if not gap > tol or steps >= max_steps or stuck > 1:
-            if not aside:
-                return steps
-            for group, then in aside:
-                moved = np.flatnonzero(beta != then)
-                slopes[group] -= problem.pull(group, moved, (beta - then)[moved], exact)
-            active, aside, stuck = np.arange(len(beta)), [], 0
-            continue
+        tol = max(TOL_SHARE * self.tol, 0 if self.exact else FLOAT32_GAP)
+        if not gap > tol or self.steps >= self.step_limit or self.idle_passes > 1:
+            self._end_passes(problem)
+            return
 
-        needed = (rising >= lowest) | (falling <= highest)
-        if len(active) > WORKING_SET and needed.sum() < 0.8 * len(active):
-            aside.append((active[~needed], beta.copy()))
-            working = working[np.isin(working, active[needed], kind="table")]
-            active, rising, falling = active[needed], rising[needed], falling[needed]
+        active, working = self.active, self.working
+        may_violate = (rising >= lowest) | (falling <= highest)
+        if len(active) > WORKING_SET and may_violate.sum() < 0.8 * len(active):
+            self.shrunk.append([active[~may_violate], self.beta.copy()])
+            self.active = active = active[may_violate]
+            working = working[np.isin(working, active, kind="table")]
+            rising, falling = rising[may_violate], falling[may_violate]
 
-        middle = float(np.median(slopes[working])) if len(working) else (highest + lowest) / 2
-        rising, falling = rising - middle, middle - falling
-        if gap >= far and not stuck:
+        midpoint = (highest + lowest) / 2
+        bias = float(np.median(self.gradient[working])) if len(working) else midpoint
+        violations = [rising - bias, bias - falling]
+        if gap >= np.ptp(problem.target) and not self.idle_passes:
             # Far from the optimum the worst violators are alike, and a block of them overshoots.
-            draws = rng.random(len(active))
-            rising, falling = (np.where(side > 0, draws, side) for side in (rising, falling))
-        working = _working_set(active, rising, falling, working)
-        block, before = problem.space.block(problem.rows[working], exact, room), beta[working]
-        after, lower, upper = before.copy(), problem.lower[working], problem.upper[working]
-        whole = len(working) == len(active)
-        goal = tol / 2 if whole else max(tol / 2, BLOCK_PROGRESS * gap)
-        limit = min(max_steps - steps, max_steps if whole else 20 * WORKING_SET)
-        centred = slopes[working] - (highest + lowest) / 2
-        taken = smo.optimise(block, centred, after, lower, upper, goal, limit)
-        steps += taken
-        beta[working] = after
-        changed = after != before
-        stuck = 0 if changed.any() else stuck + 1
-        change = (after - before)[changed]
-        slopes[active] -= problem.pull(active, working[changed], change, exact)
-        working = working[(after > lower) & (after < upper)][:KEPT]
+            # A random choice of violators does better.
+            random = np.random.Generator(np.random.PCG64(0).advance(self.random_draws))
+            draws = random.random(len(active))
+            self.random_draws += len(active)
+            violations = [np.where(side > 0, draws, side) for side in violations]
+        working = _working_set(active, violations, working)
+
+        limit = self.step_limit - self.steps
+        block_tol = tol / 2
+        if len(working) < len(active):
+            limit = min(limit, 20 * WORKING_SET)
+            block_tol = max(block_tol, BLOCK_PROGRESS * gap)
+        block = problem.matrix.block(problem.rows[working], self.exact, buffer)
+        beta = self.beta[working]
+        lower, upper = problem.lower[working], problem.upper[working]
+        centred = self.gradient[working] - midpoint
+        self.steps += smo.optimise(block, centred, beta, lower, upper, block_tol, limit)
+        change = beta - self.beta[working]
+        self.beta[working] = beta
+        moved = np.flatnonzero(change)
+        self.idle_passes = 0 if len(moved) else self.idle_passes + 1
+        self._queue(problem, active, working[moved], change[moved], self.exact)
+        self.working = working[(beta > lower) & (beta < upper)][:KEPT]
+
+    def _end_passes(self, problem: DualProblem) -> None:
+        """The active variables are done. Bring back the shrunk ones, or else check in float64."""
+        if self.shrunk:
+            for group, earlier in self.shrunk:
+                moved = np.flatnonzero(self.beta != earlier)
+                self._queue(problem, group, moved, (self.beta - earlier)[moved], self.exact)
+            self.active = np.arange(len(self.beta))
+            self.shrunk = []
+            self.idle_passes = 0
+        elif self.exact:
+            self._recompute(problem)
+            self.stage = "certify"
+        else:  # Only gradients within the margin of an extreme could decide the gap.
+            margin = self._float32_margin(problem)
+            rising, falling = self._movable_gradients(problem, slice(None))
+            is_near = rising > rising.max(initial=-np.inf) - margin
+            is_near |= falling < falling.min(initial=np.inf) + margin
+            self.float32_gradient = self.gradient.copy()
+            self._recompute(problem, variables=np.flatnonzero(is_near))
+            self.stage = "compare"
+
+    def _certify(self, problem: DualProblem) -> None:
+        rising, falling = self._movable_gradients(problem, slice(None))
+        highest, lowest = float(rising.max(initial=-np.inf)), float(falling.min(initial=np.inf))
+        gives_up = self.exact and (self.attempts == ATTEMPTS or self.steps >= self.max_steps)
+        if highest - lowest <= self.tol or gives_up:
+            free = self.gradient[(self.beta < problem.upper) & (self.beta > problem.lower)]
+            ends = [end for end in (highest, lowest) if np.isfinite(end)]
+            bias = float(np.mean(free if len(free) else ends or [0.0]))
+            objective = -0.5 * float(self.beta @ (problem.target + self.gradient))
+            self.result = DualResult(bias, highest, lowest, objective, self.steps)
+            return
+        if not self.exact and (self.attempts == ATTEMPTS or TOL_SHARE * self.tol < FLOAT32_GAP):
+            self.exact = True
+            self.attempts = 0
+            self._recompute(problem)
+        self._begin_attempt()
+
+    def _movable_gradients(
+        self, problem: DualProblem, variables: np.ndarray | slice
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient twice: with -inf where beta cannot rise, and inf where it cannot fall."""
+        beta, gradient = self.beta[variables], self.gradient[variables]
+        rising = np.where(beta < problem.upper[variables], gradient, -np.inf)
+        return rising, np.where(beta > problem.lower[variables], gradient, np.inf)
+
+    def _float32_margin(self, problem: DualProblem) -> float:
+        return self.tol + 8 * problem.matrix.float32_error * float(np.linalg.norm(self.beta))
+
+    def _recompute(
+        self, problem: DualProblem, exact: bool = True, variables: np.ndarray | None = None
+    ) -> None:
+        """Compute the gradient afresh, by default for all variables."""
+        variables = np.arange(len(self.beta)) if variables is None else variables
+        self.gradient[variables] = problem.target[variables]
+        support = np.flatnonzero(self.beta)
+        self._queue(problem, variables, support, self.beta[support], exact)
+
+    def _queue(
+        self,
+        problem: DualProblem,
+        variables: np.ndarray,
+        moved: np.ndarray,
+        change: np.ndarray,
+        exact: bool,
+    ) -> None:
+        """Queue the update of some variables' gradient for a `change` in the `moved` ones."""
+        if not (len(variables) and len(moved)):
+            return
+        # Interleaving the positive terms with the negative ones keeps float32 sums small.
+        is_up = change > 0
+        up, down = (np.cumsum(side) / max(side.sum(), 1) for side in (is_up, ~is_up))
+        order = np.argsort(np.where(is_up, up, down), kind="stable")
+        targets = problem.rows[variables]
+        places = np.arange(len(targets))
+        if len(problem.rows) > problem.matrix.size:  # Variables that share a row share its product.
+            is_target = np.bincount(targets) > 0
+            places = np.cumsum(is_target)[targets] - 1
+            targets = np.flatnonzero(is_target)
+        sources = problem.rows[moved[order]]
+        self.pending.append(
+            GradientUpdate(variables, places, targets, sources, change[order], exact)
+        )
 
 
-def _working_set(
-    active: np.ndarray, rising: np.ndarray, falling: np.ndarray, kept: np.ndarray
-) -> np.ndarray:
-    """The worst violators among the rows that may rise and that may fall, then the kept rows."""
+def _working_set(active: np.ndarray, violations: list[np.ndarray], kept: np.ndarray) -> np.ndarray:
+    """The worst violators among the variables that may rise and that may fall, then the kept."""
     if len(active) <= WORKING_SET:
         return active
-    half, taken = (WORKING_SET - len(kept)) // 2, np.searchsorted(active, kept)
+    half = (WORKING_SET - len(kept)) // 2
+    taken = np.searchsorted(active, kept)
     chosen = np.zeros(len(active), bool)
-    for violation in (rising, falling):
+    for violation in violations:
         violation[taken] = -np.inf
         chosen[np.argpartition(-violation, half)[:half]] = True
     chosen[taken] = False

@@ -42,28 +42,32 @@ class Kernel:
         return Formula(kind, float(self.gamma), float(self.coef0), int(self.degree))
 
 
-class Space:
-    """The rows of one matrix, laid out for a kernel in float32 (to steer) and float64."""
+class KernelMatrix:
+    """The kernel matrix of the rows of X. Its values are computed when they are needed: in float64
+    if `exact`, and otherwise in float32."""
 
-    def __init__(self, kernel: Kernel, X: Matrix, like: "Space | None" = None) -> None:
-        """Rows of two spaces can be multiplied if one was made `like` the other."""
-        self.kernel, self.X, self.size = kernel, X, X.shape[0]
-        self._layout: Layout = like._layout if like else _layout(kernel, X)
-        self.exact = _points(X, self._layout)
+    def __init__(self, kernel: Kernel, X: Matrix, like: "KernelMatrix | None" = None) -> None:
+        """The rows of two matrices can be multiplied if one was made `like` the other."""
+        self.kernel = kernel
+        self.X = X
+        self.size = X.shape[0]
+        self._columns: DenseColumns = like._columns if like else _dense_columns(kernel, X)
+        self.float64 = _split(X, self._columns)
 
     @cached_property
     def float32(self) -> Points:
         floats = ("dense", "values", "norms")
-        return self.exact._replace(
-            **{name: getattr(self.exact, name).astype(np.float32) for name in floats}
+        return self.float64._replace(
+            **{name: getattr(self.float64, name).astype(np.float32) for name in floats}
         )
 
     @cached_property
     def float32_error(self) -> float:
         """About the largest error of one float32 kernel value."""
-        kernel, unit = self.kernel, float(np.finfo(np.float32).eps)
-        norm = float(self.exact.norms.max(initial=0))
-        if self.exact.direct or norm > 1e30 or not 1e-30 < kernel.gamma < 1e30:
+        kernel = self.kernel
+        unit = float(np.finfo(np.float32).eps)
+        norm = float(self.float64.norms.max(initial=0))
+        if self.float64.direct or norm > 1e30 or not 1e-30 < kernel.gamma < 1e30:
             return np.inf
         if kernel.name == "rbf":
             return unit * 2 * (1 + kernel.gamma * norm)
@@ -76,16 +80,17 @@ class Space:
             return unit * 2 * (1 + kernel.degree) * reach**kernel.degree
 
     @cached_property
-    def steering_error(self) -> float:
+    def typical_float32_error(self) -> float:
         """As `float32_error`, but discounting outliers, which with RBF are near no other row."""
         if self.kernel.name != "rbf" or not self.size:
             return self.float32_error
-        usual, worst = 1 + self.kernel.gamma * np.quantile(self.exact.norms, [0.99, 1])
+        usual, worst = 1 + self.kernel.gamma * np.quantile(self.float64.norms, [0.99, 1])
         return self.float32_error * max(0.1, float(usual / worst))
 
-    def block(self, rows: np.ndarray, exact: bool, room: np.ndarray) -> np.ndarray:
-        """K(rows, rows) in the bytes of `room`, its rows padded to a whole number of panels."""
-        points, out = self.exact if exact else self.float32, self._blank(len(rows), exact, room)
+    def block(self, rows: np.ndarray, exact: bool, buffer: np.ndarray) -> np.ndarray:
+        """K(rows, rows) in the bytes of `buffer`, its rows padded to a whole number of panels."""
+        points = self.float64 if exact else self.float32
+        out = self._empty_block(len(rows), exact, buffer)
         formula = self.kernel.formula
         parallel_map(
             lambda part: panels.fill_block(formula, points, rows, part.start, part.stop, out),
@@ -93,26 +98,26 @@ class Space:
         )
         return out
 
-    def _blank(self, rows: int, exact: bool, room: np.ndarray) -> np.ndarray:
+    def _empty_block(self, rows: int, exact: bool, buffer: np.ndarray) -> np.ndarray:
         # The extra cache line keeps a panel's stores from all falling into one cache set.
         width = -(-rows // PANEL) * PANEL + 16
-        out = room.view(np.float64 if exact else np.float32)[: rows * width].reshape(-1, width)
+        out = buffer.view(np.float64 if exact else np.float32)[: rows * width].reshape(-1, width)
         out[:, rows:] = 0
         return out
 
-    def times(
+    def product(
         self,
         targets: np.ndarray,
         sources: np.ndarray,
         coefs: np.ndarray | sparse.csr_matrix,
         exact: bool = True,
-        of: "Space | None" = None,
+        other: "KernelMatrix | None" = None,
     ) -> np.ndarray:
         """K(targets, sources) @ coefs, for a vector or a CSR matrix of coefficients.
 
-        `targets` number rows of this space, and `sources` rows of the space `of`, if given.
+        `targets` number rows of this matrix, and `sources` those of `other`, if it is given.
         """
-        other = of or self
+        other = other or self
         if self.kernel.name == "linear":
             weights = other.X[sources].T @ coefs
             few = 4 * len(targets) < self.X.shape[0]
@@ -124,7 +129,7 @@ class Space:
         else:
             csr = (coefs.indptr.astype(np.int64), coefs.indices.astype(np.int64), coefs.data)
             out = np.zeros((len(targets), coefs.shape[1]))
-        here, there = (self.exact, other.exact) if exact else (self.float32, other.float32)
+        here, there = (self.float64, other.float64) if exact else (self.float32, other.float32)
         csr = (*csr[:2], csr[2].astype(here.values.dtype))
         formula = self.kernel.formula
         parallel_map(
@@ -135,11 +140,16 @@ class Space:
         )
         return out[:, 0] if isinstance(coefs, np.ndarray) else out
 
+    def scores(self, X: Matrix, coefs: np.ndarray | sparse.csr_matrix) -> np.ndarray:
+        """K(X, the rows of this matrix) @ coefs"""
+        rows = KernelMatrix(self.kernel, X, like=self)
+        return rows.product(np.arange(rows.size), np.arange(self.size), coefs, other=self)
 
-def block_room(rows: int) -> np.ndarray:
-    """Memory for `Space.block`. Reusing it saves more time than a block takes to compute."""
-    room = np.empty(rows * (rows + PANEL + 16) + 8)
-    return room[-room.ctypes.data % 64 // 8 :]
+
+def block_buffer(rows: int) -> np.ndarray:
+    """Memory for `KernelMatrix.block`. Reusing it saves more time than a block takes to compute."""
+    buffer = np.empty(rows * (rows + PANEL + 16) + 8)
+    return buffer[-buffer.ctypes.data % 64 // 8 :]
 
 
 def _parts(rows: int, others: int) -> list[slice]:
@@ -150,36 +160,38 @@ def _parts(rows: int, others: int) -> list[slice]:
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
-class Layout(NamedTuple):
-    dense: np.ndarray
-    """The columns that are stored densely, starting with the `direct` ones."""
+class DenseColumns(NamedTuple):
+    """The columns that are stored densely."""
+
+    indices: np.ndarray
     direct: int
+    """How many of the first ones are subtracted directly; see `Points`."""
     centre: np.ndarray
     """What is subtracted from each dense column."""
 
 
-def _layout(kernel: Kernel, X: Matrix) -> Layout:
+def _dense_columns(kernel: Kernel, X: Matrix) -> DenseColumns:
     totals = np.zeros((3, X.shape[1]))
     if sparse.issparse(X):
-        _total_csr(X.indices, X.data, totals)
+        _column_sums_csr(X.indices, X.data, totals)
     else:
-        _total_array(X, totals)
+        _column_sums_array(X, totals)
     filled, sums, squares = totals
     rows = max(X.shape[0], 1)
     is_dense = filled > DENSE_SHARE * rows
     if kernel.name != "rbf":
-        return Layout(np.flatnonzero(is_dense), 0, np.zeros(is_dense.sum()))
-    # A column's spread about its centre is judged with the rounding error of these sums added.
+        return DenseColumns(np.flatnonzero(is_dense), 0, np.zeros(is_dense.sum()))
+    # Each column's sum of squares about its centre, rounded up for the error of this subtraction.
     spreads = squares - is_dense * sums**2 / rows * (1 - 1e-9)
     large = np.flatnonzero(kernel.gamma * spreads > CANCELLING * np.maximum(filled, 1))
     direct = large[np.argsort(-spreads[large])[:MOST_DIRECT]]
     is_dense[direct] = False
     dense = np.concatenate([direct, np.flatnonzero(is_dense)])
-    return Layout(dense, len(direct), sums[dense] / rows)
+    return DenseColumns(dense, len(direct), sums[dense] / rows)
 
 
 @compiled
-def _total_array(X: np.ndarray, totals: np.ndarray) -> None:
+def _column_sums_array(X: np.ndarray, totals: np.ndarray) -> None:
     filled, sums, squares = totals[0], totals[1], totals[2]
     for row in range(X.shape[0]):
         for column in range(X.shape[1]):
@@ -190,7 +202,7 @@ def _total_array(X: np.ndarray, totals: np.ndarray) -> None:
 
 
 @compiled
-def _total_csr(columns: np.ndarray, data: np.ndarray, totals: np.ndarray) -> None:
+def _column_sums_csr(columns: np.ndarray, data: np.ndarray, totals: np.ndarray) -> None:
     for stored in range(len(data)):
         column, value = np.uint64(columns[stored]), np.float64(data[stored])
         totals[0, column] += 1
@@ -198,20 +210,21 @@ def _total_csr(columns: np.ndarray, data: np.ndarray, totals: np.ndarray) -> Non
         totals[2, column] += value * value
 
 
-def _points(X: Matrix, layout: Layout) -> Points:
+def _split(X: Matrix, columns: DenseColumns) -> Points:
     places = np.full(X.shape[1], -1, np.int32)
-    places[layout.dense] = np.arange(len(layout.dense))
-    dense = np.empty((X.shape[0], len(layout.dense)))
-    # Room for every value that could be stored. Pages that stay untouched cost nothing.
-    room = X.nnz if sparse.issparse(X) else X.shape[0] * (X.shape[1] - len(layout.dense))
-    indices, values = np.empty(room + 1, np.uint32), np.empty(room + 1)
-    indptr, norms = np.zeros(X.shape[0] + 1, np.int64), np.empty(X.shape[0])
-    points = Points(dense, indptr, indices, values, norms, X.shape[1], layout.direct)
+    places[columns.indices] = np.arange(len(columns.indices))
+    dense = np.empty((X.shape[0], len(columns.indices)))
+    # Allocate for every value that could be stored. Pages that stay untouched cost nothing.
+    capacity = X.nnz if sparse.issparse(X) else X.shape[0] * (X.shape[1] - len(columns.indices))
+    indices, values = np.empty(capacity + 1, np.uint32), np.empty(capacity + 1)
+    indptr = np.zeros(X.shape[0] + 1, np.int64)
+    norms = np.empty(X.shape[0])
+    points = Points(dense, indptr, indices, values, norms, X.shape[1], columns.direct)
     if sparse.issparse(X):
         _split_csr(X.indptr, X.indices, X.data, places, points)
     else:
         _split_array(X, places, points)
-    _centre(points, layout.centre)
+    _centre(points, columns.centre)
     return points._replace(indices=indices[: indptr[-1]], values=values[: indptr[-1]])
 
 

@@ -6,24 +6,24 @@ import numpy as np
 from scipy import sparse
 
 from mapfit.core import threads
-from mapfit.solvers.svm.dual import Problem, Solution
+from mapfit.solvers.svm.dual import DualProblem
 
 CACHE_MB = 500
 
 
-def solve(problem: Problem, tol: float) -> Solution:
-    """Solve from scratch, with one bound for each class. The gap is recomputed in float64."""
+def solve(problem: DualProblem, tol: float) -> np.ndarray:
+    """The signed multipliers, solved from scratch with one bound for each class."""
     from libsvm.svmutil import svm_train
     from threadpoolctl import threadpool_limits
 
     beta = np.zeros(len(problem.rows))
     if problem.upper.any() and problem.lower.any():
-        kind, gamma, coef0, degree = problem.space.kernel.formula
+        kind, gamma, coef0, degree = problem.matrix.kernel.formula
         options = (
             f"-q -t {kind} -g {gamma} -r {coef0} -d {degree} -e {tol} -m {CACHE_MB}"
             f" -c 1 -w1 {problem.upper.max()} -w-1 {-problem.lower.min()}"
         )
-        X = sparse.csr_matrix(problem.space.X[problem.rows], dtype=np.float64)
+        X = sparse.csr_matrix(problem.matrix.X[problem.rows], dtype=np.float64)
 
         def train() -> Any:
             with threadpool_limits(threads.budget(), "openmp"):
@@ -33,4 +33,4 @@ def solve(problem: Problem, tol: float) -> Solution:
         model = threads.submit(train).result()
         support = np.array(model.get_sv_indices(), np.int64) - 1
         beta[support] = problem.target[support] * np.abs(model.sv_coef[0][: model.l])
-    return problem.solution(beta, problem.slopes(beta, slice(None)), steps=0)
+    return beta

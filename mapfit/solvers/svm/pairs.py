@@ -5,6 +5,7 @@ that are not the row's own. In the pair (a, b) with a < b, class a is the positi
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,10 @@ from scipy import sparse
 
 from mapfit.core.block import Block
 from mapfit.core.plain import plain
-from mapfit.core.threads import parallel_map
-from mapfit.solvers.svm import dual, libsvm
-from mapfit.solvers.svm.kernels import Space
-from mapfit.solvers.svm.trainer import Machines, Trainer
+from mapfit.solvers.svm import libsvm
+from mapfit.solvers.svm.dual import BlockSMO, DualProblem
+from mapfit.solvers.svm.kernels import KernelMatrix
+from mapfit.solvers.svm.trainer import Trainer
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
@@ -48,46 +49,50 @@ def by_pair(labels: np.ndarray, beta: np.ndarray) -> sparse.csr_matrix:
 class PairTrainer(Trainer):
     solver: str = "block"
 
-    def train(self, space: Space, rows: Block, start: np.ndarray | None = None) -> Machines:
-        n_classes, bounds = len(self.C), self.bounds(rows)
-        members = [np.flatnonzero((rows.y == label) & (bounds > 0)) for label in range(n_classes)]
-        beta = np.zeros((len(rows), self.width)) if start is None else start * (bounds > 0)[:, None]
+    def problems(self, matrix: KernelMatrix, rows: Block) -> Callable[[int], DualProblem]:
+        bounds = self.bounds(rows)
+        members = [np.flatnonzero((rows.y == label) & (bounds > 0)) for label in range(len(self.C))]
+        pairs = class_pairs(len(self.C))
 
-        def solve(pair: tuple[int, int]) -> dual.Solution:
-            a, b = pair
+        def problem(number: int) -> DualProblem:
+            a, b = pairs[number]
             both = np.concatenate([members[a], members[b]])
             target = np.where(rows.y[both] == a, 1.0, -1.0)
-            cells, limit = (both, np.where(target > 0, b - 1, a)), target * bounds[both]
-            problem = dual.Problem(space, both, target, np.minimum(limit, 0), np.maximum(limit, 0))
-            is_theirs = self.solver == "libsvm"
-            solution = (
-                libsvm.solve(problem, self.tol) if is_theirs else self._solve(problem, beta[cells])
-            )
-            beta[cells] = solution.beta
-            return solution
+            limit = target * bounds[both]
+            lower, upper = np.minimum(limit, 0), np.maximum(limit, 0)
+            return DualProblem(matrix, both, np.where(target > 0, b - 1, a), target, lower, upper)
 
-        return Machines.of(beta, parallel_map(solve, class_pairs(n_classes)))
+        return problem
 
-    def compare(
-        self, vectors: Space, support: Block, beta: np.ndarray, level: np.ndarray, rows: Block
+    def start_solver(self, problem: DualProblem, start: np.ndarray) -> BlockSMO:
+        if self.solver == "libsvm":
+            return BlockSMO.start(problem, libsvm.solve(problem, self.tol), self.tol, max_steps=0)
+        return super().start_solver(problem, start)
+
+    def violations(
+        self, vectors: KernelMatrix, support: Block, beta: np.ndarray, bias: np.ndarray, rows: Block
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         n_classes = len(self.C)
-        target, pairs = signs(rows.y, n_classes), pair_table(n_classes)[rows.y]
-        slopes = target - own_products(vectors, support, beta, rows)
-        highest, lowest = np.full(len(level), -np.inf), np.full(len(level), np.inf)
-        np.maximum.at(highest, pairs[target > 0], slopes[target > 0])
-        np.minimum.at(lowest, pairs[target < 0], slopes[target < 0])
-        return highest, lowest, ((slopes - level[pairs]) * target).max(axis=1)
+        target = signs(rows.y, n_classes)
+        pairs = pair_table(n_classes)[rows.y]
+        gradient = target - own_pair_scores(vectors, support, beta, rows)
+        highest, lowest = np.full(len(bias), -np.inf), np.full(len(bias), np.inf)
+        np.maximum.at(highest, pairs[target > 0], gradient[target > 0])
+        np.minimum.at(lowest, pairs[target < 0], gradient[target < 0])
+        return highest, lowest, ((gradient - bias[pairs]) * target).max(axis=1)
 
 
-def own_products(vectors: Space, support: Block, beta: np.ndarray, rows: Block) -> np.ndarray:
+def own_pair_scores(
+    vectors: KernelMatrix, support: Block, beta: np.ndarray, rows: Block
+) -> np.ndarray:
     """Each row's decision values, less the bias, in the pairs of its own class. Shaped as beta."""
     coefs = by_pair(support.y, beta).tocsc()
     table = pair_table(beta.shape[1] + 1)
-    space = Space(vectors.kernel, rows.X, like=vectors)
+    matrix = KernelMatrix(vectors.kernel, rows.X, like=vectors)
     products = np.empty((len(rows), beta.shape[1]))
     for label in np.unique(rows.y):
-        members, relevant = np.flatnonzero(rows.y == label), coefs[:, table[label]].tocsr()
+        members = np.flatnonzero(rows.y == label)
+        relevant = coefs[:, table[label]].tocsr()
         sources = np.flatnonzero(np.diff(relevant.indptr))
-        products[members] = space.times(members, sources, relevant[sources], of=vectors)
+        products[members] = matrix.product(members, sources, relevant[sources], other=vectors)
     return products

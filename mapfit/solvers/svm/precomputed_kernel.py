@@ -5,42 +5,42 @@ from scipy import sparse
 
 from mapfit.core.block import Matrix
 from mapfit.core.jit import compiled, reordered
-from mapfit.solvers.svm.kernels import PANEL, Kernel, Space
+from mapfit.solvers.svm.kernels import PANEL, Kernel, KernelMatrix
 
 MOST_BYTES = 1 << 29
-FEWEST_VALUES = 96
-"""With fewer stored in a row, computing a kernel value is as quick as fetching it from memory."""
+FEWEST_NONZEROS = 96
+"""With fewer non-zeros in a row, computing a kernel value is as quick as reading a stored one."""
 
 
-def pays(kernel: Kernel, rows: int, values: float) -> bool:
-    return kernel.name != "linear" and 4 * rows**2 <= MOST_BYTES and values >= FEWEST_VALUES
+def is_worthwhile(kernel: Kernel, rows: int, nonzeros: float) -> bool:
+    return kernel.name != "linear" and 4 * rows**2 <= MOST_BYTES and nonzeros >= FEWEST_NONZEROS
 
 
-class PrecomputedKernel(Space):
+class PrecomputedKernel(KernelMatrix):
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
-        """The table is filled now, on all threads, before pairs of classes divide them."""
+        """The values are computed now, on all threads. Later each pair of classes has only one."""
         super().__init__(kernel, X)
         if np.isfinite(self.float32_error):  # Otherwise no solver asks for float32.
-            room = np.empty(self.size * (self.size + PANEL + 16), np.float32)
-            self._table = super().block(np.arange(self.size), False, room)
+            buffer = np.empty(self.size * (self.size + PANEL + 16), np.float32)
+            self._table = super().block(np.arange(self.size), False, buffer)
 
-    def block(self, rows: np.ndarray, exact: bool, room: np.ndarray) -> np.ndarray:
+    def block(self, rows: np.ndarray, exact: bool, buffer: np.ndarray) -> np.ndarray:
         if exact:
-            return super().block(rows, exact, room)
-        _gather(self._table, rows, out := self._blank(len(rows), exact, room))
+            return super().block(rows, exact, buffer)
+        _gather(self._table, rows, out := self._empty_block(len(rows), exact, buffer))
         return out
 
-    def times(
+    def product(
         self,
         targets: np.ndarray,
         sources: np.ndarray,
         coefs: np.ndarray | sparse.csr_matrix,
         exact: bool = True,
-        of: Space | None = None,
+        other: KernelMatrix | None = None,
     ) -> np.ndarray:
-        if exact or of or sparse.issparse(coefs) or not len(targets):
-            return super().times(targets, sources, coefs, exact, of)
-        # Rows lie in the order of their classes, so a pair's are a few stretches of the table's.
+        if exact or other or sparse.issparse(coefs) or not len(targets):
+            return super().product(targets, sources, coefs, exact, other)
+        # Rows are sorted by class, so those of one pair form a few contiguous ranges.
         ordered = np.unique(targets)
         gaps = np.flatnonzero(np.diff(ordered) > PANEL)
         starts, stops = ordered[np.append(0, gaps + 1)], ordered[np.append(gaps, -1)] + 1
@@ -51,9 +51,9 @@ class PrecomputedKernel(Space):
 @compiled
 def _gather(table: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(rows)):
-        whole = table[rows[i]]
+        values = table[rows[i]]
         for j in range(len(rows)):
-            out[i, j] = whole[np.uint64(rows[j])]
+            out[i, j] = values[np.uint64(rows[j])]
 
 
 @reordered
@@ -66,7 +66,8 @@ def _add_rows(
     sums: np.ndarray,
 ) -> None:
     for i in range(len(rows)):
-        whole, coef = table[rows[i]], coefs[i]
-        for stretch in range(len(starts)):
-            for at in range(np.uint64(starts[stretch]), np.uint64(stops[stretch])):
-                sums[at] += coef * whole[at]
+        values = table[rows[i]]
+        coef = coefs[i]
+        for span in range(len(starts)):
+            for at in range(np.uint64(starts[span]), np.uint64(stops[span])):
+                sums[at] += coef * values[at]

@@ -20,12 +20,12 @@ from mapfit.core.simd import (
     store,
 )
 
-FLAT = 1e-12
+MIN_CURVATURE = 1e-12
 """The curvature assumed along a pair that has none, such as two equal rows."""
 
 
 @inlined
-def _winner(best: Any, where: Any, lanes: int) -> tuple[int, float]:
+def _argmax(best: Any, where: Any, lanes: int) -> tuple[int, float]:
     """The index and value of the maximum, given each lane's maximum and where its vector began."""
     index, value = 0, lane(best, 0)
     for candidate in range(1, lanes):
@@ -37,7 +37,7 @@ def _winner(best: Any, where: Any, lanes: int) -> tuple[int, float]:
 @compiled
 def optimise(
     K: np.ndarray,
-    slopes: np.ndarray,
+    start_gradient: np.ndarray,
     beta: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
@@ -48,42 +48,49 @@ def optimise(
     size, stride = K.shape
     lanes = NARROW_BYTES // K.itemsize
     padded = -(-size // lanes) * lanes
-    slope, diagonal = aligned_zeros(padded, K), aligned_zeros(padded, K)
+    gradient = aligned_zeros(padded, K)
+    diagonal = aligned_zeros(padded, K)
     # Each is 0 where the move is allowed, and infinite where a bound forbids it.
     no_rise, no_fall = aligned_zeros(padded, K), aligned_zeros(padded, K)
-    no_rise[:], no_fall[:] = np.inf, np.inf
+    no_rise[:] = no_fall[:] = np.inf
     for k in range(size):
-        slope[k], diagonal[k] = slopes[k], K[k, k]
+        gradient[k] = start_gradient[k]
+        diagonal[k] = K[k, k]
         no_rise[k] = 0 if beta[k] < upper[k] else np.inf
         no_fall[k] = 0 if beta[k] > lower[k] else np.inf
-    zero = filled(narrow(slope, 0), 0.0)
+    zero = filled(narrow(gradient, 0), 0.0)
 
-    i, j, move = 0, 0, 0.0
+    i = j = 0
+    move = 0.0
     for step in range(max_steps):
-        best, where, here = zero - np.inf, zero, zero
+        best = zero - np.inf
+        where = here = zero
         for at in range(0, padded, lanes):
             change = narrow(K, i * stride + at) - narrow(K, j * stride + at)
-            updated = narrow(slope, at) - change * move
-            store(slope, at, updated)
+            updated = narrow(gradient, at) - change * move
+            store(gradient, at, updated)
             score = updated - narrow(no_rise, at)
-            where, best = if_greater(score, best, here, where), maximum(score, best)
+            where = if_greater(score, best, here, where)
+            best = maximum(score, best)
             here = here + lanes
-        i, highest = _winner(best, where, lanes)
+        i, highest = _argmax(best, where, lanes)
 
-        best, where, here, widest = zero, zero, zero, zero
+        best = where = here = widest = zero
         for at in range(0, padded, lanes):
-            gap = maximum(highest - narrow(slope, at) - narrow(no_fall, at), 0.0)
-            curve = narrow(diagonal, at) + diagonal[i] - narrow(K, i * stride + at) * 2.0
-            score = gap * gap / maximum(curve, FLAT)
-            where, best = if_greater(score, best, here, where), maximum(score, best)
-            here, widest = here + lanes, maximum(gap, widest)
-        j, gain = _winner(best, where, lanes)
-        if not (_winner(widest, zero, lanes)[1] > tol and gain > 0):
+            gap = maximum(highest - narrow(gradient, at) - narrow(no_fall, at), 0.0)
+            curvatures = narrow(diagonal, at) + diagonal[i] - narrow(K, i * stride + at) * 2.0
+            score = gap * gap / maximum(curvatures, MIN_CURVATURE)
+            where = if_greater(score, best, here, where)
+            best = maximum(score, best)
+            here = here + lanes
+            widest = maximum(gap, widest)
+        j, gain = _argmax(best, where, lanes)
+        if not (_argmax(widest, zero, lanes)[1] > tol and gain > 0):
             return step
 
-        curvature = max(np.float64(diagonal[i]) + diagonal[j] - 2.0 * K[i, j], FLAT)
+        curvature = max(np.float64(diagonal[i]) + diagonal[j] - 2.0 * K[i, j], MIN_CURVATURE)
         room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
-        move = min((np.float64(slope[i]) - slope[j]) / curvature, room_i, room_j)
+        move = min((np.float64(gradient[i]) - gradient[j]) / curvature, room_i, room_j)
         # A move that ends within rounding error of a bound ends on it.
         beta[i] = upper[i] if move >= room_i * (1 - 1e-12) else beta[i] + move
         beta[j] = lower[j] if move >= room_j * (1 - 1e-12) else beta[j] - move
