@@ -80,7 +80,8 @@ def stub() -> str:
         f"from .learners.{one.module} import {one.class_name} as {one.class_name}"
         for one in REGISTRY
     ]
-    return head + "\n".join(sorted(lines, key=lambda line: line.split()[1])) + "\n"
+    lines.sort(key=lambda line: (line.split()[1], line.split()[3].islower(), line.lower()))
+    return head + "\n".join(lines) + "\n"
 
 
 def outputs() -> dict[Path, str]:
