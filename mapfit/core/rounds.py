@@ -17,12 +17,28 @@ Node: TypeAlias = tuple[int, int]
 
 @dataclass(frozen=True)
 class Round(Generic[P]):
+    """One pass over the shards: what a solver asks for, and what an engine runs.
+
+    Parameters
+    ----------
+    mapper : callable
+        From a shard to a partial result, or None for nothing. It may run twice, and may write
+        files.
+    reducer : callable
+        Merges two partials, the earlier shards' first. It must not change either.
+    tasks : int
+        For a solver's round that reads no shards: the mapper is given each number below this.
+
+    Examples
+    --------
+    >>> with mapfit.session() as live:
+    ...     live.run(mapfit.Round(abs, max), [3, -7, 5])
+    7
+    """
+
     mapper: Callable[[Any], P | None]
-    """Shard -> partial result, or None for nothing. It may run twice, and may write files."""
     reducer: Callable[[P, P], P]
-    """Merges two partials, the earlier shards' first. It must not change either."""
     tasks: int | None = None
-    """For a solver's round that reads no shards: the mapper is given each number below this."""
 
 
 @dataclass(frozen=True)

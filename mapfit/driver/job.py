@@ -189,11 +189,38 @@ def job(
     table_scale: str = "none",
     measure: bool = True,
 ) -> Iterator[Job]:
-    """Prepare a data set, arrays or a data frame for rounds of your own. See docs/own-learner.md.
+    """Prepare rows for rounds of your own. See docs/own-learner.md.
 
-    With `task="classify"`, a block's y holds class numbers. `table_scale` applies to a table's
-    numbers when the data set names no scaling. Without `measure`, the profile may hold only bounds
-    for all features together.
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame or data set
+        The rows, as an estimator's `fit` takes them.
+    y : array or str
+        The labels.
+    sample_weight : array or str
+        The rows' weights.
+    task : {"classify", "regress", "unsupervised"}
+        With "classify", a block's y holds class numbers. With None, a label is optional.
+    engine : str, engine or session
+        Where rounds run.
+    n_shards : int
+        How many shards the rows are cut into.
+    table_scale : {"none", "standard", "minmax", "maxabs"}
+        How to scale a table's numbers, if the data set does not say.
+    measure : bool
+        Whether each sparse feature's moments are needed. Otherwise the profile may hold only
+        bounds.
+
+    Yields
+    ------
+    Job
+        Its `run` runs one round, and its `drive` advances solvers.
+
+    Examples
+    --------
+    >>> with mapfit.job([[1], [2], [3]], n_shards=2) as job:
+    ...     float(job.run(lambda shard: sum(block.X.sum() for block in shard)))
+    6.0
     """
     with session(engine) as live, interrupts.guarded():
         data = inputs.as_dataset(live, X, y, sample_weight, task)

@@ -51,12 +51,53 @@ GATHER_BYTES = 1 << 30
 
 @estimator
 class BaseSVM(Estimator):
-    """`tol` bounds the KKT gap, as LIBSVM's -e does, and is checked in float64.
+    """A kernel machine, trained by a cascade.
 
-    `scheme="harp"` runs Harp's loop. `max_rounds` bounds the merged solves, or Harp's rounds.
-    `max_iter` bounds the SMO steps of each solve; -1 means LIBSVM's own bound. A product of more
-    than `kernel_budget` kernel values runs on the engine; by default, that depends on what a round
-    costs.
+    Parameters
+    ----------
+    C : float
+        The weight of the loss against the margin.
+    kernel : {"rbf", "linear", "poly", "sigmoid"}
+        The kernel, as in LIBSVM.
+    degree : int
+        Of the polynomial kernel.
+    gamma : float, "scale" or "auto"
+        The kernel's coefficient. "auto" is 1 / n_features, and "scale" divides that by the variance
+        of all values.
+    coef0 : float
+        The constant in the polynomial and sigmoid kernels.
+    tol : float
+        The largest KKT gap, as LIBSVM's -e. It is checked in float64.
+    scheme : {"cascade", "harp"}
+        Solve the shards' support vectors on the driver, or run Harp's loop.
+    max_rounds : int
+        The most merged solves, or Harp's rounds.
+    max_iter : int
+        The most SMO steps of each solve. -1 is LIBSVM's own bound.
+    kernel_budget : float
+        A product of more kernel values than this runs on the engine. With None, it depends on what
+        a round costs.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_vectors,)
+        The support vectors' positions in the input.
+    support_vectors_ : ndarray or sparse matrix
+        Their features.
+    n_support_ : ndarray of shape (n_classes,)
+        How many each class has.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_vectors)
+        Their signed multipliers.
+    intercept_ : ndarray of shape (n_pairs,)
+        Each machine's bias.
+    coef_ : ndarray of shape (n_pairs, n_features)
+        The weights. Only for a linear kernel.
+    gamma_ : float
+        The gamma that was used.
+    gap_ : float
+        The largest KKT gap of any machine, over all rows.
+    history_ : list of dict
+        After each round: the support vectors, the rows that the driver held, and the gap.
     """
 
     _table_scale = "standard"
@@ -226,10 +267,26 @@ class BaseSVM(Estimator):
 
 @estimator
 class CascadeSVC(Probabilistic, WeightedClassifier, BaseSVM):
-    """One class against one; `objective_` is the sum over all pairs. See `BaseSVM` for the rest.
+    """A support vector classifier, in place of scikit-learn's `SVC`.
 
-    `solver="libsvm"` puts LIBSVM itself in place of the block solver. `probability=True` calibrates
-    the decision values by five-fold cross-validation, with folds drawn from `random_state`.
+    It trains one machine for each pair of classes, and `objective_` is their sum.
+
+    Parameters
+    ----------
+    probability : bool
+        Whether to calibrate probabilities, by five-fold cross-validation.
+    random_state : int or RandomState
+        Seeds those folds. None means 0.
+    decision_function_shape : {"ovr", "ovo"}
+        A decision value for each class, or for each pair.
+    solver : {"block", "libsvm"}
+        mapfit's own solver, or LIBSVM, which needs the `libsvm` extra.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [4], [5]], ["low", "low", "high", "high"]
+    >>> mapfit.CascadeSVC().fit(X, y).predict([[0.5], [4.5]]).tolist()
+    ['low', 'high']
     """
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -267,6 +324,7 @@ class CascadeSVC(Probabilistic, WeightedClassifier, BaseSVM):
     predict_log_proba = available_if(lambda self: self.probability)(Probabilistic.predict_log_proba)
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """The decision values of the rows `X`. For two classes, a positive one means the second."""
         scores = self._scores(X)
         svm = self._svm
         if svm.n_classes == 2:
@@ -280,7 +338,19 @@ class CascadeSVC(Probabilistic, WeightedClassifier, BaseSVM):
 
 @estimator
 class CascadeSVR(Regressor, BaseSVM):
-    """Errors of up to `epsilon` cost nothing. See `BaseSVM` for the rest."""
+    """Support vector regression, in place of scikit-learn's `SVR`.
+
+    Parameters
+    ----------
+    epsilon : float
+        Errors of up to this cost nothing.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> mapfit.CascadeSVR(10, kernel="linear").fit(X, y).predict([[4]]).round(0).tolist()
+    [9.0]
+    """
 
     _rules: ClassVar[dict[str, Rule]] = {"epsilon": number(0)}
     _: KW_ONLY
