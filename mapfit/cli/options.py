@@ -146,6 +146,11 @@ running = group(
     ),
     click.option("--mrjob", metavar="OPTIONS", help="mrjob's own options, such as '-r hadoop'."),
     click.option(
+        "--job-per-round",
+        is_flag=True,
+        help="On Spark or mrjob, run each round as a job, with no workers that call the driver.",
+    ),
+    click.option(
         "--shards", type=click.IntRange(1, 100_000), metavar="N", help="How many shards to use."
     ),
     click.option(
@@ -196,5 +201,9 @@ def connected(options: Options) -> Iterator["Session"]:
         if options["engine"] != "mrjob":
             raise InputError("--mrjob needs --engine mrjob")
         settings["arguments"] = options["mrjob"]
+    if options["job_per_round"]:
+        if options["engine"] == "local":
+            raise InputError("--job-per-round needs --engine spark or --engine mrjob")
+        settings["job_per_round"] = True
     with console.progress(options["quiet"]), session(options["engine"], **settings) as live:
         yield live

@@ -110,7 +110,7 @@ class Task:
     def map(
         self, indices: Iterable[int], rows: cache.Cache, cores: int
     ) -> list[tuple[Node, bytes]]:
-        tree = self._tree()
+        tree = self.tree()
         rows.keep_only(self.owners)
         with cache.using(rows), threads.limited(cores), threads.blas(cores):
             for index in indices:
@@ -122,19 +122,25 @@ class Task:
         return _pickled(tree)
 
     def combine(self, nodes: Iterable[tuple[Node, bytes]]) -> list[tuple[Node, bytes]]:
-        return _pickled(self._tree(nodes))
+        return _pickled(self.tree(nodes))
 
     def result(self, nodes: Iterable[tuple[Node, bytes]]) -> Any:
-        result = self._tree(nodes).result()
-        if isinstance(result, _Failure):
-            raise result.error
-        return result
+        return self.outcome(self.tree(nodes))
 
-    def _tree(self, nodes: Iterable[tuple[Node, bytes]] = ()) -> Tree[Any]:
+    def tree(self, nodes: Iterable[tuple[Node, bytes]] = ()) -> Tree[Any]:
+        """The round's merge tree, with these pickled partials in it."""
         tree = Tree(functools.partial(_reduce, self.round.reducer), len(self.shards))
         for node, data in nodes:
             tree.add(node, pickle.loads(data))
         return tree
+
+    @staticmethod
+    def outcome(tree: Tree[Any]) -> Any:
+        """The result of a complete tree. If a mapper refused its shard, that error is raised."""
+        result = tree.result()
+        if isinstance(result, _Failure):
+            raise result.error
+        return result
 
 
 def _pickled(tree: Tree[Any]) -> list[tuple[Node, bytes]]:

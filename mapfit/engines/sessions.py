@@ -139,7 +139,8 @@ def session(engine: EngineLike = None, **settings: Any) -> Iterator[Session]:
         engine = ENGINES[engine or "local"](**settings)
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context(_scratch())
-        yield Session(engine, cleanup.enter_context(engine.connect(scratch)), scratch, cleanup)
+        with engine.connect(scratch) as workers:  # They end before their files are removed.
+            yield Session(engine, workers, scratch, cleanup)
 
 
 @contextmanager

@@ -1,38 +1,38 @@
 """Rounds on Spark. Tasks get shard numbers and read the files themselves: no row enters the JVM."""
 
-import functools
-import os
-import pickle
 import re
-import shutil
-import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from mapfit.core import files
-from mapfit.core.errors import MapfitError, require
-from mapfit.core.rounds import Round
-from mapfit.core.scratch import user_folder
-from mapfit.engines import bootstrap, remote, spark_worker
-from mapfit.engines.base import Engine, Workers
+from mapfit.core.errors import MapfitError
+from mapfit.engines import remote, spark_size, spark_worker
+from mapfit.engines.base import Workers
+from mapfit.engines.cluster import MOST_WORKERS, ClusterEngine, ClusterWorkers, say_job_per_round
+from mapfit.engines.spark_session import active_session, collect, for_thread, is_connect, on_workers
 
-P = TypeVar("P")
+if TYPE_CHECKING:
+    from mapfit.engines.channel import Invitation
 
 FAN_IN = 16
-"""The most partials that the driver, or any one task, merges."""
+"""With a job for each round, the most partials that the driver, or any one task, merges."""
+IDLE_SECONDS = 5.0
+YIELD_SECONDS = 0.25
+"""Idle workers leave after IDLE_SECONDS, or after this long if the application has other jobs."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class SparkEngine(Engine):
+class SparkEngine(ClusterEngine):
     """Uses the active Spark session, or starts one as spark-submit or Spark's defaults direct."""
 
     @contextmanager
     def connect(self, scratch: Path) -> Iterator[Workers]:
-        workers = _Executors(active_session(), scratch.name, int((self.cache_mb or 0) * 2**20))
+        spark = active_session()
+        kind = _ConnectExecutors if is_connect(spark) else _Executors
+        workers = kind(spark, scratch.name, self)
         try:
             yield workers
         finally:
@@ -40,116 +40,170 @@ class SparkEngine(Engine):
                 workers.release()
 
 
-def active_session() -> Any:
-    require("pyspark", "spark")
-    from pyspark import SparkContext
-    from pyspark.sql import SparkSession
-
-    if SparkContext._active_spark_context:
-        return SparkSession.builder.getOrCreate()
-    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
-        raise MapfitError("Spark needs Java, and there is none on PATH or in JAVA_HOME")
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About pandas.
-        spark = SparkSession.builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
-    spark.sparkContext.setLogLevel("ERROR")
-    return spark
-
-
 def write_parquet(frame: Any, columns: Sequence[str | None], folder: str) -> None:
     """Write a data frame where mapfit's tasks can read it. With a `features` vector, only that and
     the other `columns` are needed."""
-    if dict(frame.dtypes).get("features") == "vector":
-        wanted = {"features", "label", *columns}
-        frame = frame.select([f"`{name}`" for name in frame.columns if name in wanted])
+    kinds = dict(frame.dtypes)
+    if kinds.get("features") == "vector":
+        kinds = {name: kinds[name] for name in kinds if name in {"features", "label", *columns}}
+        frame = frame.select([_quoted(name) for name in kinds])
+    # Before Spark 4.1, Parquet has no type for a column of nothing but nulls.
+    if void := [name for name in kinds if kinds[name] == "void"]:
+        frame = frame.withColumns({name: frame[_quoted(name)].cast("double") for name in void})
     uri = (
         f"file://{folder}" if files.scheme(folder) == "file" else folder.replace("s3://", "s3a://")
     )
     frame.write.parquet(uri)
 
 
-def on_workers(context: Any, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-    """`function` with its first arguments, as a closure that brings mapfit's code with it."""
-    from pyspark import SparkFiles
-
-    digest = bootstrap.digest(remote.code())
-    name = f"mapfit-{digest}.zip"
-    if not getattr(context, "_has_mapfit", False):
-        path = user_folder() / name
-        if not path.exists():
-            files.write(str(path), remote.code())
-        context.addFile(str(path))
-        context._has_mapfit = True
-        if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
-            context.pythonExec = sys.executable
-    source = remote.installer()
-    hint = str(remote.PACKAGE)
-    payload = remote.dumps((function, arguments))
-
-    def call(*more: Any) -> Any:
-        if "mapfit" not in sys.modules:
-            namespace: dict[str, Any] = {}
-            exec(source, namespace)
-            fetch = Path(SparkFiles.get(name)).read_bytes
-            namespace["install"](digest, hint, fetch, "mapfit.engines.spark_worker")
-        shipped, first = pickle.loads(payload)
-        return shipped(*first, *more)
-
-    call.size = len(payload)  # type: ignore[attr-defined]
-    return call
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
 
 
-class _Executors(Workers):
+class _Executors(ClusterWorkers):
     worth_a_round = 1e9
+    ending_seconds = 5.0
 
-    def __init__(self, spark: Any, name: str, memory: int) -> None:
-        self._context = spark.sparkContext
-        self._cache = (name, memory)
-        self._partitions = functools.cache(functools.partial(self._context.parallelize, []))
-        self._cores = int(self._context.getConf().get("spark.task.cpus", "1"))
-        self.on_this_machine = self._context.master.startswith("local")
-        default = self._context._jsc.hadoopConfiguration().get("fs.defaultFS")
+    def __init__(self, spark: Any, name: str, engine: SparkEngine) -> None:
+        self._spark = spark
+        self._context = context = spark.sparkContext
+        self._name = name
+        self._setting = setting = context.getConf().get
+        self.on_this_machine = context.master.startswith("local")
+        default = context._jsc.hadoopConfiguration().get("fs.defaultFS")
         if default.startswith("hdfs://") and not self.on_this_machine:
-            self.work_dir = f"{default.rstrip('/')}/user/{self._context.sparkUser()}/.mapfit"
-
-    @property
-    def slots(self) -> int:  # type: ignore[override]
-        return max(1, int(self._context.defaultParallelism) // self._cores)
-
-    def run(self, round: Round[P], shards: Sequence[Any], owners: frozenset[str]) -> P | None:
-        task = remote.Task(round, shards, owners)
-        # Each task maps one whole subtree, so it sends back one partial however many shards it has.
-        level = task.level(self.slots)
-        tasks = -(-len(shards) >> level)
-        mapping = on_workers(
-            self._context, spark_worker.map_subtree, task, level, self._cache, self._cores
+            self.work_dir = f"{default.rstrip('/')}/user/{context.sparkUser()}/.mapfit"
+        self._executor = spark_worker.Executor(
+            name,
+            int((engine.cache_mb or 0) * 2**20),
+            spark_size.task_cores(setting),
+            None if self.on_this_machine else context.sparkUser(),
         )
-        nodes = self._partitions(tasks).mapPartitionsWithIndex(mapping)
+        self._capacity = spark_size.capacity(setting)
+        self.slots = spark_size.slots(setting)
+        if re.fullmatch(r"local(\[.*)?", context.master):
+            self.slots = self._capacity = self._registered()
+        elif spark_size.is_dynamic(setting):  # Only a backlog of tasks brings more executors.
+            self._capacity = self._capacity or MOST_WORKERS
+        self._anchors: dict[int, Any] = {}
+        if not engine.job_per_round:
+            self.keep_workers(self)
+
+    def _registered(self) -> int:
+        return max(1, int(self._context.defaultParallelism) // self._executor.cores)
+
+    def most_workers(self) -> int:
+        return self._capacity or self._registered()
+
+    def address(self) -> tuple[str, str]:
+        if self.on_this_machine:
+            return "127.0.0.1", "127.0.0.1"
+        host = self._setting("spark.driver.host")
+        bind = self._setting("spark.driver.bindAddress")
+        return host if bind in (None, "0.0.0.0", "::") else bind, host
+
+    def job(self, invitation: "Invitation", number: int, workers: int) -> Callable[[], object]:
+        from mapfit.engines.pool import Cancelled
+
+        # The keys travel inside the task's code, which no log or page of Spark's shows.
+        fields = remote.dumps(invitation)
+        serving = on_workers(self._spark, spark_worker.serve, self._executor, fields, number)
+
+        def run() -> None:
+            self._context.addJobTag(f"mapfit-{self._name}-{number}")
+            try:
+                collect(self._context.parallelize([], workers).mapPartitions(serving))
+            except MapfitError as error:
+                if re.search(r"Job \d+ cancelled", str(error)):
+                    raise Cancelled("the fit's Spark job was cancelled") from error
+                raise
+
+        return for_thread(self._spark, run)
+
+    def cancel(self, number: int) -> None:
+        self._context.cancelJobsWithTag(f"mapfit-{self._name}-{number}")
+
+    def wants_slots_back(self, idle_seconds: float, jobs: int) -> bool:
+        if YIELD_SECONDS < idle_seconds < IDLE_SECONDS:
+            with suppress(Exception):  # Spark may have been stopped.
+                return len(self._context.statusTracker().getActiveJobsIds()) > jobs
+        return idle_seconds > YIELD_SECONDS
+
+    def run_job(self, task: remote.Task) -> Any:
+        # Each task maps one whole subtree, so it sends back one partial however many shards it has.
+        level = task.level(max(self.slots, self.most_workers()))
+        tasks = -(-len(task.shards) >> level)
+        mapping = on_workers(self._spark, spark_worker.map_subtree, self._executor, task, level)
+        if tasks not in self._anchors:
+            # Spark sends a task to the executor that has cached its partition, even an empty one.
+            self._anchors[tasks] = self._context.parallelize([], tasks).cache()
+        nodes = self._anchors[tasks].mapPartitionsWithIndex(mapping)
         while tasks > FAN_IN:
             tasks = -(-tasks // FAN_IN)
             nodes = nodes.partitionBy(tasks, lambda index: index // FAN_IN)
             nodes = nodes.mapPartitionsWithIndex(
-                on_workers(self._context, spark_worker.combine, task)
+                on_workers(self._spark, spark_worker.combine, task)
             )
-        received = [node for _, node in _collect(nodes)]
+        received = [node for _, node in collect(nodes)]
         self.sent += mapping.size  # type: ignore[attr-defined]
         self.received += sum(len(data) for _, data in received)
-        result: P | None = task.result(received)
-        return result
+        return task.result(received)
 
     def release(self) -> None:
         """Free the executors' caches. Spark removes any that these tasks miss when it stops."""
-        releasing = on_workers(self._context, spark_worker.release, self._cache[0])
-        _collect(self._partitions(self.slots).mapPartitions(releasing))
+        if not self.end_workers():
+            return
+        releasing = on_workers(self._spark, spark_worker.release, self._executor)
+        anywhere = self._context.parallelize([], self._registered())
+        collect(self._anchors.get(max(self._anchors, default=0), anywhere).mapPartitions(releasing))
+        for anchor in self._anchors.values():
+            anchor.unpersist()
 
 
-def _collect(rdd: Any) -> list[Any]:
-    from py4j.protocol import Py4JJavaError
-    from pyspark.errors import PySparkException
+class _ConnectExecutors(ClusterWorkers):
+    """Through Spark Connect, tasks run only as functions of a data frame's batches."""
 
-    try:
-        return list(rdd.collect())
-    except (Py4JJavaError, PySparkException) as error:
-        lines = str(getattr(error, "java_exception", error)).strip().splitlines()
-        raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception)\b", line)]
-        cause = next((line for line in reversed(raised) if not line.startswith("org.")), lines[0])
-        raise MapfitError(f"a Spark task failed: {cause}") from error
+    worth_a_round = 1e9
+
+    def __init__(self, spark: Any, name: str, engine: SparkEngine) -> None:
+        self._spark = spark
+        master = self._setting("spark.master") or ""
+        is_near = spark.client.host in ("localhost", "127.0.0.1")
+        self.on_this_machine = is_near and master.startswith("local")
+        self.slots = spark_size.slots(self._setting)
+        if threads := re.match(r"local\[(\d+)", master):
+            self.slots = int(threads[1])
+        memory = int((engine.cache_mb or 0) * 2**20)
+        self._executor = spark_worker.Executor(name, memory, spark_size.task_cores(self._setting))
+        if not engine.job_per_round:
+            say_job_per_round("workers cannot reach a client of Spark Connect")
+
+    def _setting(self, name: str) -> str | None:
+        from pyspark.errors import PySparkException
+
+        try:
+            return self._spark.conf.get(name, None)
+        except PySparkException:  # A managed service may hide a setting.
+            return None
+
+    def _tasks(self, count: int) -> Any:
+        return self._spark.range(0, count, 1, count)
+
+    def run_job(self, task: remote.Task) -> Any:
+        level = task.level(self.slots)
+        tasks = -(-len(task.shards) >> level)
+        mapping = on_workers(self._spark, spark_worker.map_batches, self._executor, task, level)
+        nodes = self._tasks(tasks).mapInArrow(mapping, spark_worker.NODES)
+        while tasks > FAN_IN:
+            tasks = -(-tasks // FAN_IN)
+            nodes = nodes.withColumn("task", (nodes["task"] / FAN_IN).cast("long"))
+            combining = on_workers(self._spark, spark_worker.combine_batches, task)
+            nodes = nodes.repartition(tasks, "task").mapInArrow(combining, spark_worker.NODES)
+        received = [((row.level, row.position), row.partial) for row in collect(nodes)]
+        self.sent += mapping.size  # type: ignore[attr-defined]
+        self.received += sum(len(data) for _, data in received)
+        return task.result(received)
+
+    def release(self) -> None:
+        releasing = on_workers(self._spark, spark_worker.release, self._executor)
+        collect(self._tasks(self.slots).mapInArrow(releasing, spark_worker.NODES))

@@ -1,15 +1,21 @@
-"""What a Spark task does in its Python worker."""
+"""What a Spark task does in its Python worker.
+
+Every task reads its input to the end, since Spark discards a Python worker that does not.
+"""
 
 import gc
 import os
+import pickle
 import shutil
-import socket
-import stat
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from mapfit.core.rounds import Node
 from mapfit.data.cache import Cache
@@ -17,57 +23,98 @@ from mapfit.engines.remote import Task
 
 Tagged = list[tuple[int, tuple[Node, bytes]]]
 """Partials, each under the number of the task that made it."""
+NODES = "task long, level long, position long, partial binary"
+"""The same as the columns of a data frame."""
 
 _caches: dict[Path, Cache] = {}
 _frozen_modules = 0
 
 
+@dataclass(frozen=True)
+class Executor:
+    """What a session's tasks need to know on an executor."""
+
+    session: str
+    memory: int
+    cores: int
+    user: str | None = None
+    """Who submitted the job. Without Kerberos, YARN runs its tasks as another user."""
+
+    @property
+    def folder(self) -> Path:
+        """The cache's, among the executor's own temporary files, which Spark removes with it."""
+        return Path(os.environ["SPARK_LOCAL_DIRS"].split(",")[0], f"mapfit-{self.session}")
+
+    def prepare(self) -> Cache:
+        """Tasks go to any Python worker, so all of an executor's share the rows on its disk."""
+        if self.user:
+            os.environ.setdefault("HADOOP_USER_NAME", self.user)
+        for ended in [folder for folder in _caches if not folder.exists()]:
+            del _caches[ended]
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        return _caches.setdefault(self.folder, Cache(self.folder, self.memory))
+
+
+def serve(executor: Executor, invitation: bytes, job: int, empty: Iterator[Any]) -> list[Any]:
+    """Stay, and serve the driver's rounds."""
+    if find_spec("zmq"):
+        from mapfit.engines import worker
+
+        rows = executor.prepare()
+        if not worker.serve(pickle.loads(invitation), job, rows, executor.folder, executor.cores):
+            del _caches[executor.folder]
+    list(empty)
+    _freeze_imports()
+    return []
+
+
 def map_subtree(
-    task: Task, level: int, cache: tuple[str, int], cores: int, index: int, empty: Iterator[Any]
+    executor: Executor, task: Task, level: int, index: int, empty: Iterable[Any] = ()
 ) -> Tagged:
-    _drain(empty)
-    for ended in [folder for folder in _caches if not folder.exists()]:
-        del _caches[ended]
-    # Tasks go to any Python worker, so by default all of an executor's share their rows on disk.
-    folder = _cache_folder(cache[0])
-    folder.mkdir(mode=0o700, exist_ok=True)
-    rows = _caches.setdefault(folder, Cache(folder, cache[1]))
     indices = range(index << level, min((index + 1) << level, len(task.shards)))
-    nodes = task.map(indices, rows, cores)
+    nodes = task.map(indices, executor.prepare(), executor.cores)
+    list(empty)
     _freeze_imports()
     return [(index, node) for node in nodes]
 
 
-def combine(task: Task, index: int, nodes: Iterator[Any]) -> Tagged:
+def combine(task: Task, index: int, nodes: Iterable[Any]) -> Tagged:
     return [(index, node) for node in task.combine(node for _, node in nodes)]
 
 
-def release(name: str, empty: Iterator[Any]) -> list[Any]:
-    _drain(empty)
-    _caches.pop(_cache_folder(name), None)
-    shutil.rmtree(_cache_folder(name), ignore_errors=True)
-    return []
+def map_batches(
+    executor: Executor, task: Task, level: int, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """`map_subtree` for each number in the batches."""
+    for batch in batches:
+        for index in batch.column(0).to_pylist():
+            yield _batch(map_subtree(executor, task, level, index))
 
 
-def _cache_folder(name: str) -> Path:
-    from pyspark import SparkFiles
+def combine_batches(task: Task, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """`combine` for each task's number in the batches."""
+    groups: dict[int, Tagged] = defaultdict(list)
+    for batch in batches:
+        for index, level, position, partial in zip(*batch.to_pydict().values(), strict=True):
+            groups[index].append((index, ((level, position), partial)))
+    for index, nodes in groups.items():
+        yield _batch(combine(task, index, nodes))
 
-    return Path(SparkFiles.getRootDirectory(), f"mapfit-{name}")
+
+def _batch(nodes: Tagged) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pylist(
+        [
+            {"task": index, "level": level, "position": position, "partial": partial}
+            for index, ((level, position), partial) in nodes
+        ]
+    )
 
 
-def _drain(empty: Iterator[Any]) -> None:
-    """Spark discards a Python worker whose task leaves its input unread.
-
-    The JVM's socket holds the input's end back until the task's code is acknowledged, which Linux
-    puts off for 40 ms unless it is told not to.
-    """
-    if sys.platform == "linux" and socket.getdefaulttimeout() is None:  # That would unblock it.
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            with suppress(OSError):
-                if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
-                    with socket.socket(fileno=os.dup(descriptor)) as own:
-                        own.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+def release(executor: Executor, empty: Iterator[Any]) -> Iterator[Any]:
     list(empty)
+    _caches.pop(executor.folder, None)
+    shutil.rmtree(executor.folder, ignore_errors=True)
+    return iter(())
 
 
 def _freeze_imports() -> None:

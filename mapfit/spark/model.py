@@ -24,7 +24,7 @@ from pyspark.sql import functions, types
 import mapfit
 from mapfit.core.errors import InputError, quote
 from mapfit.data.names import Names
-from mapfit.engines.spark import active_session, on_workers
+from mapfit.engines.spark_session import active_session, on_workers
 from mapfit.mappers.spark_batches import predict_batches, prediction_type
 
 
@@ -63,7 +63,7 @@ class MapfitModel(SparkModel, Columns, MLReadable, MLWritable):
 
         names = Names(dataset.columns, "the data frame")
         places = list(map(names.index, model.encoding.schema.features or [self.getFeaturesCol()]))
-        predict = on_workers(dataset.sparkSession.sparkContext, predict_batches, model, places)
+        predict = on_workers(dataset.sparkSession, predict_batches, model, places)
         return _mapped(dataset, predict, prediction_type(model), outputs)
 
     def write(self) -> MLWriter:

@@ -1,0 +1,68 @@
+"""What Spark and mrjob share: workers that stay where they can, and else a job for each round."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mapfit.core.rounds import Round
+from mapfit.engines import remote
+from mapfit.engines.base import Engine, Workers
+
+if TYPE_CHECKING:
+    from mapfit.engines.pool import Launcher
+
+P = TypeVar("P")
+log = logging.getLogger("mapfit")
+
+MOST_WORKERS = 512
+"""The most workers that a job asks of a cluster whose size is unknown."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterEngine(Engine):
+    job_per_round: bool = False
+    """Run each round as a job of its own, even if workers could stay and call the driver."""
+
+
+class ClusterWorkers(Workers):
+    """`worth_a_round` is left at that of a job, since it steers solvers and so must not change
+    with the way that rounds run."""
+
+    _pool: Any = None
+
+    def keep_workers(self, launcher: "Launcher") -> None:
+        """Run rounds on workers that stay, for as long as they can reach the driver."""
+        from mapfit.engines.pool import Pool
+
+        self._pool = Pool(launcher)
+
+    def run(self, round: Round[P], shards: Sequence[Any], owners: frozenset[str]) -> P | None:
+        task = remote.Task(round, shards, owners)
+        if pool := self._pool:
+            from mapfit.engines.pool import Unreachable
+
+            try:
+                return pool.run(task)
+            except Unreachable as reason:
+                say_job_per_round(str(reason))
+                self.end_workers()
+            finally:
+                self.sent = pool.sent
+                self.received = pool.received
+        return self.run_job(task)
+
+    def end_workers(self) -> bool:
+        """End any workers that stay. Says whether cached rows may be left on the cluster."""
+        pool = self._pool
+        self._pool = None
+        return pool is None or pool.close()
+
+    @abstractmethod
+    def run_job(self, task: remote.Task) -> Any:
+        """Run a round as a job of its own."""
+
+
+def say_job_per_round(reason: str) -> None:
+    log.warning("%s, so each round is a job of its own, which is slower", reason)
