@@ -21,12 +21,16 @@ public class Pipes extends Configured implements Tool {
       throws IOException, InterruptedException {
     File input = File.createTempFile("pipes", null);
     Files.write(input.toPath(), lines);
-    Process process =
+    ProcessBuilder command =
         new ProcessBuilder("sh", "-c", context.getConfiguration().get("pipes." + stage))
             .directory(new File(context.getConfiguration().get("pipes.folder")))
             .redirectInput(input)
-            .redirectError(ProcessBuilder.Redirect.INHERIT)
-            .start();
+            .redirectError(ProcessBuilder.Redirect.INHERIT);
+    command.environment().putAll(context.getConfiguration().getPropsWithPrefix("pipes.env."));
+    // As in Streaming, each task has a temporary folder of its own.
+    command.environment().put(
+        "TMPDIR", Files.createTempDirectory(command.directory().toPath(), "task").toString());
+    Process process = command.start();
     try (BufferedReader output = process.inputReader(StandardCharsets.UTF_8)) {
       for (String line; (line = output.readLine()) != null; ) {
         String[] parts = line.split("\t", 2);
@@ -80,6 +84,10 @@ public class Pipes extends Configured implements Tool {
         case "-output" -> FileOutputFormat.setOutputPath(job, new Path(value));
         case "-mapper", "-combiner", "-reducer" ->
             job.getConfiguration().set("pipes." + words[at].substring(1), value);
+        case "-cmdenv" -> {
+          String[] parts = value.split("=", 2);
+          job.getConfiguration().set("pipes.env." + parts[0], parts[1]);
+        }
         default -> throw new IllegalArgumentException("unsupported option " + words[at]);
       }
     }

@@ -33,6 +33,19 @@ def digest(code: bytes) -> str:
     return hashlib.sha256(code).hexdigest()[:24]
 
 
+def python_version() -> str:
+    return f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def check_python(drivers: str) -> None:
+    """Functions travel as bytecode, which another minor version of Python would misread."""
+    if python_version() != drivers:
+        raise RuntimeError(
+            f"the workers' Python, {sys.executable}, is {python_version()}, but the driver's is"
+            f" {drivers}: see 'Workers' in docs/clusters.md"
+        )
+
+
 def install(wanted: str, hint: str, fetch: Callable[[], bytes], module: str) -> None:
     """Import `module` from the copy of mapfit whose digest is `wanted`.
 

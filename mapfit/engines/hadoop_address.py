@@ -9,10 +9,10 @@ MASTERS = ("yarn.resourcemanager.hostname", "yarn.resourcemanager.address", "dfs
 """How the names of the settings that name one of the cluster's hosts begin."""
 
 
-def driver_address() -> str:
+def driver_address(job_settings: dict[str, str]) -> str:
     """Loopback if tasks run on this machine, and else its address on the route to the cluster."""
-    settings = _settings()
-    if settings and settings.get("mapreduce.framework.name", "local") == "local":
+    settings = _settings() | job_settings
+    if settings.get("mapreduce.framework.name", "local") == "local":
         return "127.0.0.1"
     masters = [value for name, value in settings.items() if name.startswith(MASTERS)]
     for master in (*masters, settings.get("fs.defaultFS", "").removeprefix("hdfs://")):

@@ -31,6 +31,8 @@ CLUSTER_SLOTS = 4
 """mrjob cannot tell a cluster's size. Large inputs get more shards than this by their size."""
 IDLE_SECONDS = 60.0
 """Idle workers leave after this long, which is about what starting a Hadoop job again costs."""
+EMR_STEPS = 250
+"""A cluster is replaced after this many steps. EMR's interface promises to take only 256."""
 HADOOP_SETTINGS = (
     "mapreduce.output.fileoutputformat.compress=false",
     "mapreduce.map.speculative=false",
@@ -96,7 +98,9 @@ class _Runner(ClusterWorkers):
         job = _job(arguments)
         self._runner = job.options.runner
         self._scratch = scratch
-        self._cleanup = cleanup
+        self._own_cluster = cleanup.enter_context(ExitStack())
+        self._cluster_options: list[str] = []
+        self._steps = 0
         if self._runner not in RUNNERS:
             raise InputError(
                 f"mrjob's runner must be one of {', '.join(RUNNERS)}, not {self._runner!r}"
@@ -111,6 +115,7 @@ class _Runner(ClusterWorkers):
             *("--local-tmp-dir", str(scratch)),
             *("--mapfit-code-digest", bootstrap.digest(remote.code())),
             *("--mapfit-code-hint", str(remote.PACKAGE)),
+            *("--mapfit-python", bootstrap.python_version()),
             "--no-check-input-paths",
         ]
         if self.on_this_machine:
@@ -150,7 +155,9 @@ class _Runner(ClusterWorkers):
         return self.slots if self.on_this_machine else MOST_WORKERS
 
     def address(self) -> tuple[str, str]:
-        address = "127.0.0.1" if self.on_this_machine else hadoop_address.driver_address()
+        address = "127.0.0.1"
+        if not self.on_this_machine:
+            address = hadoop_address.driver_address(_job(self._arguments).options.jobconf or {})
         return address, address
 
     def job(self, invitation: "Invitation", number: int, workers: int) -> Callable[[], object]:
@@ -190,9 +197,12 @@ class _Runner(ClusterWorkers):
         count = len(task.shards)
         ranges = [b"%d %d\n" % (start, min(start + step, count)) for start in range(0, count, step)]
         folder = self._job_folder(shared, ranges)
-        if self._needs_cluster:
+        if self._needs_cluster and self._steps % EMR_STEPS == 0:
             self._start_cluster()
-        _run(self._job_runner(folder, ["--mapfit-round", f"{shared}/round"]))
+        self._steps += 1
+        _run(
+            self._job_runner(folder, ["--mapfit-round", f"{shared}/round", *self._cluster_options])
+        )
         filesystem, output = files.locate(f"{folder}/output")
         parts = [
             name for name in filesystem.ls(output, detail=False) if "/part-" in name[len(output) :]
@@ -248,11 +258,12 @@ class _Runner(ClusterWorkers):
             threads.parallel_map(operator.call, list(tasks))
 
     def _start_cluster(self) -> None:
-        """One cluster for all rounds. It ends with the session, however that ends."""
+        """A cluster in place of the last one. It ends with the session, however that ends."""
         from mrjob.emr import EMRJobRunner
 
+        self._own_cluster.close()
         options = _job(self._arguments)._runner_kwargs()
-        runner = self._cleanup.enter_context(
+        runner = self._own_cluster.enter_context(
             EMRJobRunner(**options | {"mr_job_script": None, "steps": None})
         )
 
@@ -261,10 +272,9 @@ class _Runner(ClusterWorkers):
                 log.info("ending the EMR cluster %s", cluster)
                 runner.make_emr_client().terminate_job_flows(JobFlowIds=[cluster])
 
-        self._cleanup.callback(terminate)
+        self._own_cluster.callback(terminate)
         log.info("starting an EMR cluster")
-        self._arguments += ["--cluster-id", runner.make_persistent_cluster()]
-        self._needs_cluster = False
+        self._cluster_options = ["--cluster-id", runner.make_persistent_cluster()]
 
 
 class _Messages(logging.Handler):

@@ -50,7 +50,15 @@ class RoundJob(MRJob):
 
     def configure_args(self) -> None:
         super().configure_args()
-        for name in ("round", "invitation", "code-digest", "code-hint", "cache", "memory"):
+        for name in (
+            "round",
+            "invitation",
+            "code-digest",
+            "code-hint",
+            "cache",
+            "memory",
+            "python",
+        ):
             self.add_passthru_arg(f"--mapfit-{name}")
 
     def steps(self) -> list[Any]:
@@ -127,8 +135,9 @@ class RoundJob(MRJob):
         if not self.options.mapfit_cache and os.access(NODE_TEMP, os.W_OK):
             # Hadoop gives each task its own TMPDIR, where compiled loops would not be found again.
             tempfile.tempdir = NODE_TEMP
-        install = runpy.run_path("mapfit-bootstrap.py")["install"]
-        install(
+        bootstrap = runpy.run_path("mapfit-bootstrap.py")
+        bootstrap["check_python"](self.options.mapfit_python)
+        bootstrap["install"](
             self.options.mapfit_code_digest,
             self.options.mapfit_code_hint,
             Path("mapfit-code.bin").read_bytes,

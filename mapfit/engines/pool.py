@@ -121,8 +121,10 @@ class Pool:
             self.sent += len(request)
             try:
                 tree = self._run(task, request)
-            except BaseException:
+            except BaseException as error:
                 self._hang_up()  # This stops the workers that are still mapping.
+                if not isinstance(error, Exception):
+                    self._leaving.clear()  # After Ctrl-C, closing does not wait for the cluster.
                 raise
             finally:
                 self._idle_since = time.monotonic()

@@ -12,7 +12,14 @@ from mapfit.core.errors import MapfitError
 from mapfit.engines import remote, spark_size, spark_worker
 from mapfit.engines.base import Workers
 from mapfit.engines.cluster import MOST_WORKERS, ClusterEngine, ClusterWorkers, say_job_per_round
-from mapfit.engines.spark_session import active_session, collect, for_thread, is_connect, on_workers
+from mapfit.engines.spark_session import (
+    active_session,
+    check_master,
+    collect,
+    for_thread,
+    is_connect,
+    on_workers,
+)
 
 if TYPE_CHECKING:
     from mapfit.engines.channel import Invitation
@@ -70,6 +77,8 @@ class _Executors(ClusterWorkers):
         self._name = name
         self._setting = setting = context.getConf().get
         self.on_this_machine = context.master.startswith("local")
+        if context.master == "local[*]":
+            check_master(context._jvm.System.getProperty("sun.java.command", ""))
         default = context._jsc.hadoopConfiguration().get("fs.defaultFS")
         if default.startswith("hdfs://") and not self.on_this_machine:
             self.work_dir = f"{default.rstrip('/')}/user/{context.sparkUser()}/.mapfit"

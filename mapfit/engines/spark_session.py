@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mapfit.core import files
-from mapfit.core.errors import MapfitError, require
+from mapfit.core.errors import InputError, MapfitError, require
 from mapfit.core.scratch import user_folder
 from mapfit.engines import bootstrap, remote
 
@@ -35,6 +35,23 @@ def active_session() -> Any:
         spark = SparkSession.builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")
     return spark
+
+
+def check_master(command: str) -> None:
+    """Refuse to run on one machine by accident. `command` is the one that started the JVM.
+
+    spark-submit's `--properties-file` replaces the cluster's settings, and so drops its master.
+    """
+    if "--properties-file" not in command or re.search(r"--master|spark\.master=", command):
+        return
+    folder = os.environ.get("SPARK_CONF_DIR") or f"{os.environ.get('SPARK_HOME')}/conf"
+    defaults = Path(folder, "spark-defaults.conf")
+    text = defaults.read_text(errors="replace") if defaults.is_file() else ""
+    if master := re.search(r"^\s*spark\.master[\s=:]+(?!local)(\w\S*)", text, re.MULTILINE):
+        raise InputError(
+            f"--properties-file replaced {defaults}, so Spark would run on this machine alone and"
+            f" not on {master[1]}: give the settings with --conf, or name a --master"
+        )
 
 
 def is_connect(spark: Any) -> bool:

@@ -18,6 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 from mapfit.core.rounds import Node
+from mapfit.core.scratch import user_folder
 from mapfit.data.cache import Cache
 from mapfit.engines.remote import Task
 
@@ -43,7 +44,8 @@ class Executor:
     @property
     def folder(self) -> Path:
         """The cache's, among the executor's own temporary files, which Spark removes with it."""
-        return Path(os.environ["SPARK_LOCAL_DIRS"].split(",")[0], f"mapfit-{self.session}")
+        home = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or user_folder()
+        return Path(home, f"mapfit-{self.session}")
 
     def prepare(self) -> Cache:
         """Tasks go to any Python worker, so all of an executor's share the rows on its disk."""

@@ -84,16 +84,19 @@ def _mapped(frame: Any, predict: Any, prediction: str, outputs: dict[str, Any]) 
         for field in numbered.schema
         if isinstance(field.dataType, types.YearMonthIntervalType)
     }
-    sent = numbered.withColumns({name: column(name).cast("int") for name in months})
+    sent = _cast(numbered, dict.fromkeys(months, "int"))
     added = f"prediction {prediction}, raw array<double>, probabilities array<double>"
     fields = [*sent.schema, *frame.sparkSession.createDataFrame([], added).schema]
-    received = sent.mapInArrow(predict, types.StructType(fields)).withColumns(
-        {name: column(name).cast(kind) for name, kind in months.items()}
-    )
+    received = _cast(sent.mapInArrow(predict, types.StructType(fields)), months)
     return received.select(
         *(column(str(place)).alias(name) for place, name in enumerate(frame.columns)),
         *(value.alias(name) for name, value in outputs.items() if name),
     )
+
+
+def _cast(frame: Any, kinds: dict[str, Any]) -> Any:
+    casts = {name: column(name).cast(kind) for name, kind in kinds.items()}
+    return frame.withColumns(casts) if casts else frame
 
 
 def _model_uri(path: str) -> str:

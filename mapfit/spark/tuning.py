@@ -9,9 +9,9 @@ from threading import Semaphore
 from typing import Any
 
 import numpy as np
-from pyspark import inheritable_thread_target
 from pyspark.ml import Estimator, Pipeline, PipelineModel, tuning
 
+from mapfit.engines.spark_session import for_thread
 from mapfit.tuning import results
 from mapfit.tuning.candidates import Candidate
 from mapfit.tuning.prefix_tree import Group, SplitRows, walk
@@ -95,7 +95,7 @@ class _Search:
 
     def in_parallel(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         with ThreadPoolExecutor(self._width) as pool:
-            return list(pool.map(inheritable_thread_target(self._spark)(work), items))
+            return list(pool.map(for_thread(self._spark, work), items))
 
     def held(self, stack: ExitStack, frame: Any) -> Any:
         if self.is_small and self._spark.sparkContext.master.partition("[")[0] == "local":

@@ -1,14 +1,19 @@
+import getpass
 import os
+import pickle
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import boto3
+import numpy as np
 import pytest
 
 import mapfit
 from mapfit.core import files
-from mapfit.engines import mrjob_step
+from mapfit.core.scratch import user_folder
+from mapfit.engines import mrjob_step, remote
 from tests import samples
 
 ROOT = Path(__file__).parents[2]
@@ -47,13 +52,24 @@ def test_more_shards_than_one_reducer_merges(monkeypatch):
         )
 
 
-@pytest.mark.parametrize("runner", ["inline", "local"])
-def test_a_mappers_failure_is_named(runner):
+@pytest.mark.parametrize(
+    ("runner", "job_per_round"), [("inline", True), ("local", True), ("local", False)]
+)
+def test_a_mappers_failure_is_named(runner, job_per_round):
     with (
-        mapfit.session("mrjob", arguments=f"-r {runner}") as live,
+        mapfit.session("mrjob", arguments=f"-r {runner}", job_per_round=job_per_round) as live,
         pytest.raises(Exception, match="division by zero"),
     ):
         live.run(mapfit.Round(lambda n: 1 / n, max), [0])
+
+
+def test_workers_of_another_python_are_named(monkeypatch):
+    monkeypatch.setattr("mapfit.engines.bootstrap.python_version", lambda: "3.4")
+    with (
+        mapfit.session("mrjob") as live,
+        pytest.raises(mapfit.MapfitError, match=r"but the driver's is 3\.4"),
+    ):
+        live.run(mapfit.Round(abs, max), [0])
 
 
 def test_bad_options_are_refused(cli):
@@ -80,9 +96,38 @@ def test_the_hadoop_runner_from_hdfs_to_hdfs(hadoop, python):
         samples.put(f"{hadoop.uri}/line/{part}.csv", LINE)
     environment = os.environ | {"HADOOP_CONF_DIR": str(hadoop.home / "conf")}
     words = ("linear", "hdfs:///line", "--model", "hdfs:///models/line", "--shards", 2, "--json")
-    assert python(SCRIPT, *hadoop.mrjob_options, *words, env=environment).json["rows"] == 60
+    outcome = python(SCRIPT, *hadoop.mrjob_options, *words, env=environment)
+    assert outcome.json["rows"] == 60 and "each round is a job" not in outcome.err
     assert is_the_line(f"{hadoop.uri}/models/line")
     assert files.locate(hadoop.uri)[0].find("/user") == []
+
+
+def test_a_hadoop_job_for_each_round_on_a_cluster_that_compresses_its_output(hadoop):
+    def surroundings(_):
+        return [(os.environ["HADOOP_USER_NAME"], user_folder())]
+
+    options = [*hadoop.mrjob_options, "-D", "mapreduce.output.fileoutputformat.compress=true"]
+    settings = {"arguments": options, "work_dir": f"{hadoop.uri}/work", "job_per_round": True}
+    with mapfit.session("mrjob", **settings) as live:
+        first, second = live.run(mapfit.Round(surroundings, mapfit.reducers.concatenate), [0, 1])
+    # Tasks act as the submitter, and share the folder where compiled loops are kept.
+    assert first == second and first[0] == getpass.getuser()
+
+
+def test_a_reducer_holds_few_partials_in_whatever_order_they_come(tmp_path):
+    task = remote.Task(mapfit.Round(abs, np.add), range(256), frozenset())
+    (tmp_path / "round").write_bytes(remote.dumps(task))
+    job = mrjob_step.RoundJob(["--mapfit-round", str(tmp_path / "round")])
+    partial = np.ones(10_000)
+    nodes = (((0, n), pickle.dumps(partial)) for n in [*range(0, 256, 2), *range(1, 256, 2)])
+    tracemalloc.start()
+    try:
+        ((_, merged),) = job.merge("0", (value for _, value in mrjob_step.encode(nodes)))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (task.result(mrjob_step.decode([merged])) == 256).all()
+    assert peak < 32 * partial.nbytes
 
 
 class Emr:
@@ -101,7 +146,7 @@ class Emr:
         wheel = folder / "mapfit-1-py3-none-any.whl"
         wheel.touch()
         monkeypatch.setenv("MAPFIT_WHEEL", str(wheel))
-        self.options = ["-r", "emr", "-c", str(ROOT / "conf/mrjob.conf"), "--region", "us-east-1"]
+        self.options = ["-r", "emr", "-c", str(ROOT / "conf/mrjob.conf")]
         self.options += [
             "--cloud-tmp-dir",
             "s3://bucket/tmp/",
@@ -109,7 +154,6 @@ class Emr:
             "0",
             "--check-cluster-every",
             "0.01",
-            "--no-read-logs",
         ]
         self.options += [
             word
@@ -129,7 +173,7 @@ class Emr:
         return only
 
     def _run_step(self):
-        step = self.cluster.steps[-1]
+        step = [*self.backend.clusters.values()][-1].steps[-1]
         if self.failure is KeyboardInterrupt:
             raise KeyboardInterrupt
         step.state = self.failure or "COMPLETED"
@@ -187,6 +231,14 @@ def test_all_rounds_share_one_emr_cluster_which_then_ends(emr, cli):
         )
         == 2
     )
+
+
+def test_a_fit_of_more_steps_than_an_emr_cluster_takes(emr, cli, monkeypatch):
+    monkeypatch.setattr("mapfit.engines.mrjob.EMR_STEPS", 1)
+    assert train_on(emr, cli).err.count("each round is a job") == 1
+    assert is_the_line("s3://bucket/line")
+    clusters = [(len(one.steps), one.state) for one in emr.backend.clusters.values()]
+    assert clusters == [(1, "TERMINATED")] * 2
 
 
 @pytest.mark.parametrize(("failure", "status"), [("FAILED", 1), (KeyboardInterrupt, 130)])

@@ -267,7 +267,7 @@ def test_a_shard_that_kills_every_worker_ends_the_round_but_not_the_session(monk
 
 DRIVER = """
 import functools, sys, time, mapfit
-from tests.test_workers import ENGINE, befall, wait_for_workers, processes
+from tests.engines.test_workers import ENGINE, befall, wait_for_workers, processes
 file, work, marker = sys.argv[1:]
 engine = mapfit.MrjobEngine(arguments=ENGINE.arguments, work_dir=work, checkpoint_seconds=0)
 with mapfit.session(engine) as live:
@@ -280,7 +280,7 @@ with mapfit.session(engine) as live:
 
 def test_a_killed_driver_leaves_no_worker_and_its_rerun_resumes(fit, tmp_path, caplog):
     command = [sys.executable, "-c", DRIVER, fit.file, tmp_path / "work", tmp_path / "busy"]
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=root) as driver:
         try:
             cache, *workers = driver.stdout.readline().split()
@@ -441,4 +441,4 @@ def test_the_driver_listens_on_loopback_for_a_hadoop_on_this_machine(
     (tmp_path / "core-site.xml").write_text(f"<configuration>{entries}</configuration>")
     monkeypatch.setenv("HADOOP_CONF_DIR", str(tmp_path))
     monkeypatch.setattr(socket, "gethostbyname", lambda _: "not the route's address")
-    assert hadoop_address.driver_address() == "127.0.0.1"
+    assert hadoop_address.driver_address({}) == "127.0.0.1"
