@@ -1,7 +1,9 @@
 """URIs and the file systems behind them."""
 
 import errno
+import functools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,18 +13,50 @@ from mapfit.core.errors import InputError, quote, require
 
 PathLike = str | os.PathLike[str]
 
+URI = re.compile(r"(?is)([a-z][\w+.:-]*):(?:(//)([^/]*)|(?=/))(.*)")
+"""A scheme, perhaps two slashes and a host, and a path. Hadoop writes hdfs:/path for hdfs:///path."""
+S3_SCHEMES = ("s3", "s3a", "s3n")
+DBFS_MOUNT = "/dbfs"
+
 
 def scheme(uri: str) -> str:
-    name = uri.partition("://")[0].lower() if "://" in uri else "file"
-    return "s3" if name == "s3a" else name
+    """The kind of file system: "file" for a local path, and "s3" for each of S3's schemes."""
+    name = parts[1].lower() if (parts := URI.match(uri)) else "file"
+    return "s3" if name in S3_SCHEMES else name
 
 
 def absolute(location: PathLike) -> str:
-    """A URI, or for a local file its absolute path: a name that does not depend on the process."""
+    """A URI, or for a local file its absolute path: a name that does not depend on the process.
+
+    Nothing that starts like a URI is taken for a relative path.
+    """
     uri = os.fspath(location)
-    if scheme(uri) != "file":
-        return uri.rstrip("/")
-    return os.path.abspath(os.path.expanduser(uri.removeprefix("file://")))
+    if not (parts := URI.match(uri)):
+        name, colon, _ = uri.partition(":")
+        if colon and name.lower() in ("file", "hdfs", "dbfs", *S3_SCHEMES):
+            raise InputError(f"{uri}: write {name}:// for a URI, or ./{uri} for a local file")
+        return os.path.abspath(os.path.expanduser(uri))
+    name = parts[1].lower()
+    host = parts[3] or ""
+    path = parts[4]
+    if name == "file":
+        if host.lower() not in ("", "localhost"):
+            raise InputError(f"{uri}: write a local file as file:///FULL/PATH, or as a plain path")
+        return os.path.abspath(path or "/")
+    if name == "dbfs" and not host:
+        if not os.path.isdir(DBFS_MOUNT):
+            raise InputError(
+                f"{uri}: DBFS is reached through its mount {DBFS_MOUNT}, which this machine lacks"
+            )
+        return os.path.abspath(DBFS_MOUNT + path)
+    if name in S3_SCHEMES:
+        if not (key := f"{host}{path}".strip("/")):
+            raise InputError(f"{uri}: name a bucket")
+        return f"{'s3a' if name == 's3n' else name}://{key}"  # Hadoop 3 has only s3a.
+    # pathlib drops the second slash, and HDFS allows no colon in a path, so this is host:port.
+    if name == "hdfs" and not host and re.match(r"/[^/]+:\d+(/|$)", path):
+        return absolute(f"hdfs:/{path}")
+    return f"{name}://{host}{path.rstrip('/')}"
 
 
 def locate(uri: str) -> tuple[Any, str]:
@@ -31,7 +65,7 @@ def locate(uri: str) -> tuple[Any, str]:
 
     match scheme(uri):
         case "file":
-            return fsspec.filesystem("file", auto_mkdir=False), uri
+            return _local_disk(), uri
         case "hdfs":
             require("hdfs_native", "hdfs")
             from mapfit.core import hdfs
@@ -46,6 +80,13 @@ def locate(uri: str) -> tuple[Any, str]:
     except (ValueError, ImportError) as error:
         raise InputError(f"cannot open {quote(uri, 200)}: {error}") from error
     return filesystem, path
+
+
+@functools.cache
+def _local_disk() -> Any:
+    import fsspec
+
+    return fsspec.filesystem("file", auto_mkdir=False)
 
 
 def sibling(uri: str, path: str) -> str:

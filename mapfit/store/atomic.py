@@ -8,6 +8,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from http import HTTPStatus
 from typing import Any
 
 from mapfit.core import files
@@ -16,6 +17,8 @@ from mapfit.core.errors import InputError
 SCHEMES = ("file", "hdfs", "s3")
 STALE_SECONDS = 86400
 """A draft that no lock vouches for, as on HDFS or from another machine, is removed at this age."""
+CONFLICT_PAUSES = (0, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)
+"""The seconds before each try at a conditional write to S3."""
 
 
 def check_scheme(uri: str) -> None:
@@ -134,18 +137,52 @@ def _is_unlocked(draft: str) -> bool:
     return True
 
 
+def check_bucket(uri: str) -> None:
+    """Fail unless these credentials can list and write under an S3 URI."""
+    filesystem, path = files.locate(uri)
+    bucket, _, key = f"{path}/.write-check".partition("/")
+    action = "write"
+    try:
+        filesystem.pipe_file(f"{bucket}/{key}", b"")
+        with suppress(PermissionError):  # Publishing deletes nothing, and the name is used again.
+            filesystem.rm_file(f"{bucket}/{key}")
+        action = "list"
+        filesystem.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+    except FileNotFoundError:
+        raise InputError(f"{uri}: there is no such bucket") from None
+    except PermissionError as error:
+        raise PermissionError(
+            f"{uri}: these AWS credentials may not {action} here: {error}"
+        ) from error
+
+
 def _claim_objects(filesystem: Any, target: str, contents: dict[str, bytes]) -> bool:
     """S3 has no rename. A conditional write reserves the name, and another completes it."""
     *others, last = contents
-    try:
-        if others:
-            filesystem.pipe_file(f"{target}/.claim", b"", mode="create")
-        for name in others:
-            filesystem.pipe_file(f"{target}/{name}", contents[name])
-        filesystem.pipe_file(f"{target}/{last}", contents[last], mode="create")
-    except FileExistsError:
+    if others and not _create_object(filesystem, f"{target}/.claim", b""):
         return False
-    return True
+    for name in others:
+        filesystem.pipe_file(f"{target}/{name}", contents[name])
+    return _create_object(filesystem, f"{target}/{last}", contents[last])
+
+
+def _create_object(filesystem: Any, path: str, data: bytes) -> bool:
+    """Write an object unless it exists, and say whether it was written.
+
+    S3 answers 409 while another request for the key is under way. Either may still succeed.
+    """
+    for pause in CONFLICT_PAUSES:
+        time.sleep(pause)
+        try:
+            filesystem.pipe_file(path, data, mode="create")
+            return True
+        except OSError as error:
+            answer = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
+            if answer.get("HTTPStatusCode") == HTTPStatus.PRECONDITION_FAILED:
+                return False
+            if answer.get("HTTPStatusCode") != HTTPStatus.CONFLICT:
+                raise
+    raise OSError(f"s3://{path}: S3 kept answering that another write is under way (409)")
 
 
 def sync(path: files.PathLike) -> None:

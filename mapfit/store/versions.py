@@ -123,12 +123,11 @@ class StoredModel:
             raise InputError(
                 f"{self.name}: versions are numbered by the store, so leave out the @N"
             )
-        filesystem, path = files.locate(self.uri)
         if files.scheme(self.uri) == "s3":
-            if not filesystem.exists(path.partition("/")[0]):
-                raise InputError(f"{self.name}: there is no such bucket")
+            atomic.check_bucket(self.uri)
             self._remove_unfinished()
             return
+        filesystem, path = files.locate(self.uri)
         for folder in (self.uri, f"{self.uri}/live"):
             atomic.remove_abandoned(folder)
         while not (is_there := filesystem.exists(path)) and path.count("/") > 1:
