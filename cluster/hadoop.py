@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -41,6 +42,7 @@ shift
 exec {java} org.apache.hadoop.$class "$@"
 """
 LOGGING = """log4j.rootLogger=INFO,console
+log4j.logger.org.apache.hadoop.hdfs.server.datanode.DataNode.clienttrace=DEBUG
 log4j.appender.console=org.apache.log4j.ConsoleAppender
 log4j.appender.console.target=System.err
 log4j.appender.console.layout=org.apache.log4j.PatternLayout
@@ -68,6 +70,16 @@ def fetch_jars() -> None:
 def free_address() -> str:
     with socket.create_server(("127.0.0.1", 0)) as server:
         return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+def write_site(path: Path, settings: Mapping[str, object]) -> None:
+    """Write one of Hadoop's XML files of settings."""
+    rows = (
+        f"<property><name>{key}</name><value>{escape(str(value))}</value></property>"
+        for key, value in settings.items()
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(["<configuration>", *rows, "</configuration>\n"]))
 
 
 class Hadoop:
@@ -175,13 +187,7 @@ class Hadoop:
             },
         }
         for name, settings in sites.items():
-            rows = (
-                f"<property><name>{key}</name><value>{escape(str(value))}</value></property>"
-                for key, value in settings.items()
-            )
-            (self.home / f"conf/{name}.xml").write_text(
-                "\n".join(["<configuration>", *rows, "</configuration>\n"])
-            )
+            write_site(self.home / f"conf/{name}.xml", settings)
         (self.home / "conf/log4j.properties").write_text(LOGGING)
         (self.home / "uri").write_text(uri)
         (self.home / "bin/hadoop").write_text(COMMAND.format(java=shlex.join(self._java)))

@@ -71,4 +71,25 @@ def tables() -> None:
             compare(f"Parquet, {name}", typed, "PyArrow", pq.read_table, label=label)
 
 
-ALL = [libsvm, tables]
+def small_files() -> None:
+    """A whole fit, as each file could also cost time in every round."""
+
+    def fit(path: Path) -> float:
+        dialect.sniff.cache_clear()
+        return float(mapfit.Ridge().fit(mapfit.read(path)).coef_[0])
+
+    with tempfile.TemporaryDirectory() as folder:
+        generated = inputs.write_parquet(Path(folder, "x"), *inputs.correlated(1_000_000, 10), 1)
+        table = pq.read_table(generated)
+        pyarrow.csv.write_csv(table, whole := Path(folder, "whole.csv"))  # It quotes the header.
+        (parts := Path(folder, "parts")).mkdir()
+        for number in range(5000):
+            pyarrow.csv.write_csv(table.slice(200 * number, 200), parts / f"{number:04}.csv")
+        sides = (
+            Side(name, functools.partial(fit, path), "first slope {:.6f}".format)
+            for name, path in (("mapfit", parts), ("mapfit, one file", whole))
+        )
+        race("Ridge on CSV, 1M x 10 in 5,000 files", *sides)
+
+
+ALL = [libsvm, tables, small_files]

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from mapfit.core.errors import InputError
 from mapfit.core.threads import budget
 from mapfit.data.arrow_types import index_columns, is_string, kind_of_type, spark_durations
+from mapfit.data.cached_stream import CachedStream
 from mapfit.data.files import File
 from mapfit.data.names import Names
 from mapfit.data.notation import Notation
@@ -49,29 +50,46 @@ class Origin:
 
 
 @contextmanager
-def _opened(file: File, kind: str, coded: Sequence[str] = ()) -> Iterator[Any]:
-    """The `coded` columns keep the dictionaries that Parquet stores them with."""
+def _opened(
+    file: File, kind: str, coded: Sequence[str] = (), is_shared: bool = False
+) -> Iterator[Any]:
+    """A reader of the file. The `coded` columns keep the dictionaries that Parquet stores.
+
+    `is_shared` says that other pieces need the same bytes.
+    """
     with file.open(native=True) as stream:
+        shared = stream if file.is_local else CachedStream(file, stream)
         try:
             if kind == "arrow":
-                yield pa.ipc.open_file(stream)
-            else:
-                # Without a buffer, Arrow would read each column of a row group whole.
-                options: dict[str, Any] = {"buffer_size": 1 << 16, "pre_buffer": False}
-                # Spark's timestamps would wrap around in nanoseconds, which end in 2262.
-                options["coerce_int96_timestamp_unit"] = "us"
-                reader = pq.ParquetFile(stream, **options)
-                if words := [
-                    f.name for f in reader.schema_arrow if f.name in coded and is_string(f.type)
-                ]:
-                    reader = pq.ParquetFile(
-                        stream, metadata=reader.metadata, read_dictionary=words, **options
-                    )
-                yield reader
+                yield pa.ipc.open_file(shared if is_shared else stream)
+                return
+            # Spark's timestamps would wrap around in nanoseconds, which end in 2262.
+            options: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}
+            # A disk is read in small steps, which saves memory, and a server in few requests.
+            options |= {"pre_buffer": not file.is_local, "buffer_size": file.is_local << 16}
+            options["metadata"] = _footer(shared, file.size)
+            source = shared if is_shared else stream
+            reader = pq.ParquetFile(source, **options)
+            if words := [
+                f.name for f in reader.schema_arrow if f.name in coded and is_string(f.type)
+            ]:
+                reader = pq.ParquetFile(source, read_dictionary=words, **options)
+            yield reader
         except (pa.ArrowInvalid, OSError) as error:
-            if getattr(error, "errno", None):
+            if getattr(error, "errno", None) or isinstance(error, TimeoutError):
                 raise
             raise InputError(f"{file.name}: damaged {kind.title()} file: {error}") from error
+
+
+def _footer(stream: Any, size: int) -> pq.FileMetaData:
+    """A Parquet file's metadata. Arrow would fetch 64 KB for it, which may be the whole file."""
+    stream.seek(max(size - 8, 0))
+    ending = stream.read(8)
+    length = int.from_bytes(ending[:4], "little")
+    if not (ending.endswith(b"PAR1") and length <= size - 12):
+        raise pa.ArrowInvalid("it has no footer, so it may have been cut short")
+    stream.seek(size - 8 - length)
+    return pq.read_metadata(pa.BufferReader(b"PAR1" + stream.read(length) + ending))
 
 
 def inspect(file: File, kind: str) -> tuple[pa.Schema, list[str | None], list[tuple[int, int]]]:
@@ -87,18 +105,24 @@ def inspect(file: File, kind: str) -> tuple[pa.Schema, list[str | None], list[tu
             ]
             return fields, kinds, sizes
         # Reading only the first column is enough to count a batch's rows.
-        with file.open(native=True) as stream:
-            thin = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(included_fields=[0]))
+        with _some_columns(file, [0]) as thin:
             counts = [thin.get_batch(i).num_rows for i in range(thin.num_record_batches)]
-        if counts and Origin.of(fields).is_text:
-            for place, column in enumerate(reader.get_batch(0).columns):
-                if is_string(column.type):
+        strings = [place for place, field in enumerate(fields) if is_string(field.type)]
+        if counts and strings and Origin.of(fields).is_text:
+            with _some_columns(file, strings) as thin:
+                for place, column in zip(strings, thin.get_batch(0).columns, strict=True):
                     kinds[place] = kind_of_text(column.drop_null()[:1000].to_pylist())
         return (
             fields,
             kinds,
             [(count, file.size * count // max(sum(counts), 1)) for count in counts],
         )
+
+
+@contextmanager
+def _some_columns(file: File, places: list[int]) -> Iterator[pa.ipc.RecordBatchFileReader]:
+    with file.open(native=True) as stream:
+        yield pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(included_fields=places))
 
 
 @dataclass(frozen=True)
@@ -112,13 +136,15 @@ class ColumnarPiece(TablePiece):
     rows: range
     """The rows of the file that belong to this piece."""
     size: int
+    is_shared: bool
+    """Whether other pieces have rows of the same group."""
 
     @property
     def key(self) -> str:
         return repr(self)
 
     def batches(self, schema: Schema) -> Iterator[Batch]:
-        with _opened(self.file, self.kind, schema.categories) as reader:
+        with _opened(self.file, self.kind, schema.categories, self.is_shared) as reader:
             fields = reader.schema if self.kind == "arrow" else reader.schema_arrow
             own = set(fields.names)
             partition = {key: value for key, value in self.file.partition if key not in own}

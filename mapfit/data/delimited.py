@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.csv
 from mapfit.core.errors import InputError
 from mapfit.core.jit import compiled
 from mapfit.core.threads import budget
-from mapfit.data.dialect import is_blank
+from mapfit.data.dialect import Dialect, is_blank
 from mapfit.data.files import Lines
 from mapfit.data.header import Header, notation_of
 from mapfit.data.names import Names
@@ -21,6 +22,9 @@ from mapfit.data.notation import Notation
 from mapfit.data.rows import Schema
 from mapfit.data.table import Batch, TablePiece, constant
 from mapfit.data.values import MISSING_NUMBER
+
+NEARBY_BYTES = 1 << 15
+"""How much text beside a cut is looked at first, to tell whether the cut lies inside quotes."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +37,67 @@ class Quoting:
     """If it began inside quotes, the offset of the next record."""
 
 
+class _Quotes(NamedTuple):
+    """What following the quotes through a text finds. Offsets are -1 where there is none."""
+
+    is_open: bool
+    """Whether the text ends inside quotes."""
+    first_record: int = -1
+    """Where the first record ends."""
+    stray: int = -1
+    """The first quote that swallows line breaks, and then fails to close a field."""
+    last_opened: int = -1
+
+
 @dataclass(frozen=True)
 class DelimitedPiece(Lines, TablePiece):
     header: Header
 
     def quoting(self) -> Quoting:
-        offset, text = self.file.lines(self.start, self.stop)
-        outside, inside = (self._follow_quotes(text, quoted) for quoted in (False, True))
-        return Quoting((outside[0], inside[0]), offset + inside[1] if inside[1] >= 0 else None)
+        """Found from the lines around its two ends where they tell, so it is not read twice."""
+        before = max(self.header.start, self.start - 16 * NEARBY_BYTES)
+        may_start_quoted = self.start > before and any(self._ends_quoted(before, self.start))
+        return Quoting(
+            self._ends_quoted(self.start, self.stop),
+            self._first_record() if may_start_quoted else None,
+        )
+
+    def _ends_quoted(self, start: int, stop: int) -> tuple[bool, bool]:
+        """Whether a range of lines ends in quotes, if it began outside them and if inside.
+
+        One quoted cell near its end usually settles both. Without one, a long run of lines that
+        all have the table's width is taken for rows. Should those be the text of a single cell,
+        the piece that is cut short ends in an open quote, and `batches` refuses it.
+        """
+        length = NEARBY_BYTES
+        while True:
+            text = self.file.lines(max(start, stop - length), stop)[1]
+            readings = [_quotes(self.header.dialect, text, quoted) for quoted in (False, True)]
+            if stop - length <= start:
+                return readings[0].is_open, readings[1].is_open
+            # If a reading with a stray quote is the true one, the file is refused anyway.
+            ends = {reading.is_open for reading in readings if reading.stray < 0}
+            if len(ends) == 1:
+                return (True, True) if ends.pop() else (False, False)
+            if not readings[0].is_open and 2 * len(text) > NEARBY_BYTES and self._are_rows(text):
+                return False, False
+            length *= 8
+
+    def _are_rows(self, text: bytes) -> bool:
+        records = self.header.dialect.records(text.decode(errors="replace"))
+        widths = {len(cells) for _, cells in records if not is_blank(cells)}
+        return self._width > 1 and widths == {self._width}
+
+    def _first_record(self) -> int | None:
+        """Where its first record starts, if it begins inside quotes."""
+        length = NEARBY_BYTES
+        while True:
+            offset, text = self.file.lines(self.start, min(self.start + length, self.stop))
+            if (first_record := _quotes(self.header.dialect, text, True).first_record) >= 0:
+                return offset + first_record
+            if self.start + length >= self.stop:
+                return None
+            length *= 8
 
     def notation(self) -> Notation:
         """What these lines show. They may start anywhere, so those of another width are no rows."""
@@ -51,47 +108,61 @@ class DelimitedPiece(Lines, TablePiece):
         return notation_of(columns, header.kinds, header.dialect)
 
     def batches(self, schema: Schema) -> Iterator[Batch]:
-        offset, text = self.file.lines(self.start, self.stop)
+        return self.batches_of(*self.file.lines(self.start, self.stop), schema)
+
+    def batches_of(self, offset: int, text: bytes, schema: Schema) -> Iterator[Batch]:
+        """Its rows, given its `text` and where in the file that starts."""
         if not text:
             return
-        is_open, _, stray = self._follow_quotes(text, False)
-        if stray >= 0:
-            cause = "is never closed" if is_open else "spans lines, and text follows its end"
-            raise InputError(
-                f"{self.file.name}, line {self.file.line_number(offset + stray)}: a quote {cause}."
-                " If quotes are ordinary text in this file, pass --quote none"
-            )
+        quotes = _quotes(self.header.dialect, text, False)
+        if quotes.stray >= 0 or quotes.is_open:
+            is_unclosed = quotes.stray < 0
+            stray = quotes.last_opened if is_unclosed else quotes.stray
+            cause = "is never closed" if quotes.is_open else "spans lines, and text follows its end"
+            remedy = "If quotes are ordinary text in this file, pass --quote none"
+            if is_unclosed and self.stop < self.file.size:
+                remedy += ". If one cell holds a long table of its own, save the data as Parquet"
+            line = self.file.line_number(offset + stray)
+            raise InputError(f"{self.file.name}, line {line}: a quote {cause}. {remedy}")
 
         def where(row: int) -> str:
-            return self._line(offset, self._records(offset, text, schema)[row][0])
+            return self.place(offset, self.records(offset, text, schema)[row][0])
 
-        own = self.header.names
-        partition = {key: value for key, value in self.file.partition if key not in own}
-        names = Names([*own, *partition], self.file.name)
-        places = {name: names.index(name) for name in schema.wanted()}
-        is_number = {
-            places[name]: plain
-            for name, plain in schema.wanted().items()
-            if places[name] < len(own)
-        }
         try:
-            table = self._parse(self.header.dialect.squeezed(text), is_number or {0: False}, schema)
+            columns, length = self.own_columns(text, schema)
         except pa.ArrowInvalid as error:
-            for line, cells in self._records(offset, text, schema):
-                if len(cells) != len(own):
+            for line, cells in self.records(offset, text, schema):
+                if len(cells) != self._width:
                     fields = f"{len(cells)} field{'s' * (len(cells) != 1)}"
                     raise InputError(
-                        f"{self._line(offset, line)}: the row has {fields}, not {len(own)}"
+                        f"{self.place(offset, line)}: the row has {fields}, not {self._width}"
                     ) from None
             raise InputError(f"{self.file.name}: {error}") from error
-        if length := table.num_rows:
-            columns = {
-                name: table[str(place)]
-                if place < len(own)
-                else constant(partition[names.names[place]], length)
-                for name, place in places.items()
-            }
+        if length:
+            for name, key in self.partition_keys(schema).items():
+                columns[name] = constant(dict(self.file.partition)[key], length)
             yield Batch(columns, length, where, self.header.notation, is_text=True)
+
+    def own_columns(self, text: bytes, schema: Schema) -> tuple[dict[str, Any], int]:
+        """The wanted columns that the text itself holds, and its number of rows."""
+        wanted = schema.wanted()
+        places = {name: at for name, at in self._places(schema).items() if at < self._width}
+        is_number = {place: wanted[name] for name, place in places.items()}
+        table = self._parse(self.header.dialect.squeezed(text), is_number or {0: False}, schema)
+        return {name: table[str(place)] for name, place in places.items()}, table.num_rows
+
+    def partition_keys(self, schema: Schema) -> dict[str, str]:
+        """The wanted columns that folders give, each with its key."""
+        names = self._names()
+        return {name: names[at] for name, at in self._places(schema).items() if at >= self._width}
+
+    def _names(self) -> list[str]:
+        own = self.header.names
+        return [*own, *(key for key in dict(self.file.partition) if key not in own)]
+
+    def _places(self, schema: Schema) -> dict[str, int]:
+        names = Names(self._names(), self.file.name)
+        return {name: names.index(name) for name in schema.wanted()}
 
     @property
     def _width(self) -> int:
@@ -151,7 +222,7 @@ class DelimitedPiece(Lines, TablePiece):
             ),
         )
 
-    def _records(self, offset: int, text: bytes, schema: Schema) -> list[tuple[int, list[str]]]:
+    def records(self, offset: int, text: bytes, schema: Schema) -> list[tuple[int, list[str]]]:
         """The records that become rows, each with the number of lines before it."""
         try:
             decoded = text.decode()
@@ -166,20 +237,31 @@ class DelimitedPiece(Lines, TablePiece):
             if not is_blank(cells) or (schema.every_record and len(cells) == self._width)
         ]
 
-    def _line(self, offset: int, lines_after: int) -> str:
+    def place(self, offset: int, lines_after: int) -> str:
+        """Names the file, and the line that comes this many after the one at `offset`."""
         return f"{self.file.name}, line {self.file.line_number(offset) + lines_after}"
 
-    def _follow_quotes(self, text: bytes, quoted: bool) -> tuple[bool, int, int]:
-        dialect = self.header.dialect
-        if not dialect.quote or dialect.quote.encode() not in text:
-            return quoted, -1, -1
-        marks = (
-            ord(dialect.delimiter),
-            ord(dialect.quote),
-            ord(dialect.escape) if dialect.escape else -1,
-        )
-        is_open, first_record, stray = _follow_quotes(np.frombuffer(text, np.uint8), quoted, *marks)
-        return is_open, first_record, stray
+
+def is_written_in(dialect: Dialect, text: bytes) -> bool:
+    """Whether whole records use quotes as a dialect does, as far as a quick look can tell."""
+    if dialect.quote != '"' and b'"' in text:
+        return False
+    if b"\\" in text and (b"\\" + dialect.quote.encode() in text) != bool(dialect.escape):
+        return False
+    quotes = _quotes(dialect, text, False)
+    return quotes.stray < 0 and not quotes.is_open
+
+
+def _quotes(dialect: Dialect, text: bytes, quoted: bool) -> _Quotes:
+    """Follow the quotes through a text that begins inside them, if `quoted`."""
+    if not dialect.quote or dialect.quote.encode() not in text:
+        return _Quotes(quoted)
+    marks = (
+        ord(dialect.delimiter),
+        ord(dialect.quote),
+        ord(dialect.escape) if dialect.escape else -1,
+    )
+    return _Quotes(*_follow_quotes(np.frombuffer(text, np.uint8), quoted, *marks))
 
 
 def align(pieces: list[DelimitedPiece], quotings: list[Quoting]) -> list[DelimitedPiece]:
@@ -212,12 +294,8 @@ def _has_empty_row(table: pa.Table) -> bool:
 @compiled
 def _follow_quotes(
     text: np.ndarray, quoted: bool, delimiter: int, quote: int, escape: int
-) -> tuple[bool, int, int]:
-    """Returns whether the text ends in quotes, where its first record ends, and a stray quote.
-
-    As in Arrow, a quote opens only at the start of a field. It is stray if it swallows line
-    breaks and then fails to close a field. Offsets are -1 where there is none.
-    """
+) -> tuple[bool, int, int, int]:
+    """The fields of `_Quotes`. As in Arrow, a quote opens only at the start of a field."""
     first_record = stray = -1
     opened, at, spans, at_start = 0, 0, False, not quoted
     while at < len(text):
@@ -237,4 +315,4 @@ def _follow_quotes(
             if byte == 10 and first_record < 0:
                 first_record = at + 1
         at += 1
-    return quoted, first_record, opened if quoted and stray < 0 else stray
+    return quoted, first_record, stray, opened

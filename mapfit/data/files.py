@@ -43,7 +43,8 @@ class File:
     def open(self, native: bool = False) -> Iterator[BinaryIO]:
         """Open the stored bytes, making sure that they are the ones that the driver saw.
 
-        A `native` file is one that Arrow can read without the GIL.
+        A `native` file is one that Arrow can read without the GIL. A remote file is not read
+        ahead, so each read is one request for exactly those bytes.
         """
         try:
             stamp = File.at(self.uri, self.name).stamp
@@ -58,21 +59,36 @@ class File:
                 " during the job, or this path is not the same file on every machine"
             )
         filesystem, path = files.locate(self.uri)
-        is_local = native and files.scheme(self.uri) == "file"
-        with pa.OSFile(path) if is_local else filesystem.open(path, "rb") as stream:
-            yield stream
+        if self.is_local:
+            with pa.OSFile(path) if native else open(path, "rb") as stream:
+                yield stream
+        else:
+            with filesystem.open(path, "rb", cache_type="none") as stream:
+                yield stream
+
+    @property
+    def is_local(self) -> bool:
+        return self.uri.startswith("/")
 
     def chunks(self, size: int) -> Iterator[bytes]:
         """The whole content, decompressed."""
         with self.open(native=True) as raw:
-            stream = pa.CompressedInputStream(raw, self.codec) if self.codec else raw
+            # Unbuffered, Arrow would ask for 64 KB of compressed data at a time.
+            stream = pa.input_stream(raw, self.codec, max(size // 4, 1)) if self.codec else raw
             try:
                 while chunk := stream.read(size):
                     yield chunk
             except OSError as error:
-                if self.codec is None or error.errno:
+                if self.codec is None or error.errno or isinstance(error, TimeoutError):
                     raise
                 raise InputError(f"{self.name}: damaged {self.codec} data: {error}") from error
+
+    def content(self) -> bytes:
+        """All of it, decompressed."""
+        if self.codec:
+            return b"".join(self.chunks(1 << 24))
+        with self.open() as stream:
+            return stream.read()
 
     def head(self) -> bytes:
         """The first whole lines: at least a few, and about HEAD_BYTES of them."""
@@ -91,7 +107,7 @@ class File:
         A compressed file is one range, however long it turns out to be.
         """
         if self.codec:
-            return start, b"".join(self.chunks(1 << 24))[start:]
+            return start, self.content()[start:]
         with self.open() as stream:
             if start:
                 stream.seek(start - 1)
@@ -122,7 +138,7 @@ class File:
 
     def _rest_of_line(self, stream: BinaryIO) -> bytes:
         rest = io.BytesIO()
-        while chunk := stream.read(1 << 16):
+        while chunk := stream.read(max(1 << 11, rest.tell())):
             if end := LINE_END.search(chunk + stream.read(chunk.endswith(b"\r"))):
                 return rest.getvalue() + end.string[: end.end()]
             rest.write(chunk)

@@ -17,7 +17,7 @@ from mapfit.core.threads import parallel_map
 from mapfit.data import columnar, libsvm
 from mapfit.data.arrow_types import kind_of_type
 from mapfit.data.columnar import Origin
-from mapfit.data.delimited import DelimitedPiece
+from mapfit.data.delimited import DelimitedPiece, is_written_in
 from mapfit.data.dialect import Dialect, FileOptions
 from mapfit.data.files import CODECS, File
 from mapfit.data.header import Header, read_header
@@ -25,6 +25,7 @@ from mapfit.data.listing import find
 from mapfit.data.names import Names
 from mapfit.data.notation import Notation
 from mapfit.data.rows import Piece, Rows, Schema
+from mapfit.data.small_files import SmallFilePiece, starting_like
 from mapfit.data.table import Batch, unlabelled_where_no_id
 from mapfit.data.values import kind_of_text
 
@@ -34,6 +35,9 @@ SAMPLE_BYTES = 1 << 15
 AS_FOUND = FileOptions()
 INFLATION = 8
 """How much larger a compressed file is assumed to be once it is read."""
+SMALL_FILE_BYTES = 1 << 22
+MOST_INSPECTED = 32
+"""Of more small files than this that start alike, only some are inspected on the driver."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,26 @@ class TextSource(Source):
 
 
 @dataclass(frozen=True)
+class SmallFilesSource(Source):
+    """Consecutive small files of a table whose other files have been inspected."""
+
+    files: tuple[File, ...]
+    header: Header
+    options: FileOptions
+
+    def cut(self, size: int, finely: bool) -> Sequence[Piece]:
+        start = self.header.start
+        return [
+            SmallFilePiece(file, start, start + _text_size(file), self.header, self.options)
+            for file in self.files
+        ]
+
+
+def _text_size(file: File) -> int:
+    return file.size * (INFLATION if file.codec else 1)
+
+
+@dataclass(frozen=True)
 class ColumnarSource(Source):
     file: File
     kind: str
@@ -101,11 +125,18 @@ class ColumnarSource(Source):
             rows, length = map(int, np.sum([self.groups[i] for i in numbers], axis=0))
             groups = range(numbers[0], numbers[-1] + 1)
             step = -(-rows * size // max(length, 1)) if finely and len(groups) == 1 else rows
-            for span in _ranges(first, first + rows, step):
-                share = length * (span[1] - span[0]) // max(rows, 1)
+            spans = _ranges(first, first + rows, step)
+            for start, stop in spans:
                 pieces.append(
                     columnar.ColumnarPiece(
-                        self.file, self.kind, self.origin, groups, first, range(*span), share
+                        self.file,
+                        self.kind,
+                        self.origin,
+                        groups,
+                        first,
+                        range(start, stop),
+                        size=length * (stop - start) // max(rows, 1),
+                        is_shared=len(spans) > 1,
                     )
                 )
             first += rows
@@ -192,19 +223,30 @@ class StagedPiece:
 
 def open_sources(locations: Sequence[str], options: FileOptions) -> list[Source]:
     """The files that hold rows, each recognised by its content and not by its name."""
-    found = [file for location in locations for file in find(location)]
-    dialects: dict[bytes, Dialect] = {}
-    partition_kinds = _partition_kinds(found)
-    opened = parallel_map(
-        lambda file: _open(file, options, dialects, partition_kinds),
-        [file for file in found if file.size],
-    )
-    sources = [source for source in opened if source]
+    found = [file for location in locations for file in find(location) if file.size]
+    inspector = _Inspector(options, _partition_kinds(found))
+    tables = inspector.shared_headers(found)
+    parallel_map(inspector.inspect, [file for file in found if file not in tables])
+    sources: list[Source] = []
+    for table, run in itertools.groupby(found, tables.get):
+        if table is None:
+            sources += filter(None, map(inspector.inspect, run))
+        else:
+            sources.append(_small_files(table, list(run), options))
     if not sources:
         raise InputError(f"{', '.join(locations)}: there are no rows")
     if any(not source.columns for source in sources):
         sources = [_as_libsvm(source) for source in sources]
     return sources
+
+
+def _small_files(table: TextSource, run: list[File], options: FileOptions) -> SmallFilesSource:
+    assert table.header
+    files = tuple(dataclasses.replace(file, codec=table.file.codec) for file in run)
+    size = sum(map(_text_size, files))
+    return SmallFilesSource(
+        files[0].name, size, table.columns, files, table.header, options, origin=table.origin
+    )
 
 
 def _as_libsvm(source: Source) -> Source:
@@ -243,54 +285,111 @@ def _partition_kinds(files: list[File]) -> dict[str, str | None]:
     return kinds | {key: kind for file in files for key, kind in file.declared_kinds}
 
 
-def _open(
-    file: File,
-    options: FileOptions,
-    dialects: dict[bytes, Dialect],
-    partition_kinds: dict[str, str | None],
-) -> Source | None:
-    with file.open() as stream:
-        magic = stream.read(8)
+class _Inspector:
+    """Finds the format and the columns of a data set's files, and looks at none of them twice."""
 
-    def with_partition(names: Sequence[str], kinds: Sequence[str | None]) -> Any:
-        folders = ((key, partition_kinds[key]) for key, _ in file.partition if key not in names)
-        return (*zip(names, kinds, strict=True), *folders)
+    def __init__(self, options: FileOptions, partition_kinds: dict[str, str | None]) -> None:
+        self._options = options
+        self._partition_kinds = partition_kinds
+        self._dialects: dict[tuple[bytes, bool], Dialect] = {}
+        self._inspected: dict[File, Source | None] = {}
 
-    if kind := next(
-        (kind for start, kind in columnar.MAGIC.items() if magic.startswith(start)), None
-    ):
+    def shared_headers(self, found: list[File]) -> dict[File, TextSource]:
+        """The small files that need no inspection, each with a source that it is read like."""
+        tables: dict[File, TextSource] = {}
+        rest = [file for file in found if file.size <= SMALL_FILE_BYTES]
+        while len(rest) > MOST_INSPECTED:
+            leader = self.inspect(max(rest[len(rest) // 2 :][:8], key=lambda file: file.size))
+            if not (isinstance(leader, TextSource) and leader.header and leader.header.names[1:]):
+                break
+            most = SMALL_FILE_BYTES // (INFLATION if leader.file.codec else 1)
+            small = [file for file in rest if file.size <= most]
+            alike = starting_like(leader.file, leader.header, small)
+            if len(alike) <= MOST_INSPECTED:
+                break
+            if table := self._sampled(leader, alike):
+                tables |= {file: table for file in alike if file not in self._inspected}
+            taken = set(alike)
+            rest = [file for file in rest if file not in taken]
+        return tables
+
+    def _sampled(self, leader: TextSource, alike: list[File]) -> TextSource | None:
+        """The leader with the notation of some evenly spaced files, or None if they disagree."""
+        header = leader.header
+        assert header
+        count = min(len(alike) // 12, MOST_INSPECTED)
+        some = [alike[at] for at in np.linspace(0, len(alike) - 1, count).astype(int)]
+        notations = [header.notation]
+        for source in filter(None, (self.inspect(file, header.dialect) for file in some)):
+            own = source.header if isinstance(source, TextSource) else None
+            if not own or (own.names, own.start) != (header.names, header.start):
+                return None
+            notations.append(own.notation)
+        agreed = Notation.agreed(notations)
+        if any(own.completed(agreed) != agreed for own in notations):
+            return None
+        return dataclasses.replace(leader, header=dataclasses.replace(header, notation=agreed))
+
+    def inspect(self, file: File, likely: Dialect | None = None) -> Source | None:
+        """The file as a source, or None if it has no rows. Text may be in the `likely` dialect."""
+        if file not in self._inspected:
+            with file.open() as stream:
+                magic = stream.read(8)
+            kind, codec = (
+                next((name for start, name in known.items() if magic.startswith(start)), None)
+                for known in (columnar.MAGIC, CODECS)
+            )
+            self._inspected[file] = (
+                self._columnar(file, kind)
+                if kind
+                else self._text(dataclasses.replace(file, codec=codec), likely)
+            )
+        return self._inspected[file]
+
+    def _columnar(self, file: File, kind: str) -> Source | None:
         fields, kinds, groups = columnar.inspect(file, kind)
         if not any(rows for rows, _ in groups):
             return None
         return ColumnarSource(
             file.name,
             sum(length for _, length in groups),
-            with_partition(fields.names, kinds),
+            self._with_partition(file, fields.names, kinds),
             file,
             kind,
             tuple(groups),
             is_shuffled=columnar.SHUFFLED in (fields.metadata or {}),
-            origin=_origin(fields, options),
+            origin=_origin(fields, self._options),
         )
-    codec = next((codec for start, codec in CODECS.items() if magic.startswith(start)), None)
-    file = dataclasses.replace(file, codec=codec)
-    head, size = file.head(), file.size * (INFLATION if codec else 1)
-    if head.startswith((b"PAR1", b"PK\x03\x04", b"\xfd7zXZ")):
-        raise InputError(
-            f"{file.name}: unpack this archive or workbook first; gzip, bzip2 and zstd text is"
-            " read as it is"
+
+    def _text(self, file: File, likely: Dialect | None) -> Source | None:
+        options = self._options
+        head = file.head()
+        if head.startswith((b"PAR1", b"PK\x03\x04", b"\xfd7zXZ")):
+            raise InputError(
+                f"{file.name}: unpack this archive or workbook first; gzip, bzip2 and zstd text is"
+                " read as it is"
+            )
+        if libsvm.looks_like(head) and options.delimiter is None and not options.columns:
+            return TextSource(file.name, _text_size(file), (), file, None)
+        # Files that start with the same line, as one job's output does, mostly share a dialect.
+        has_quotes = b'"' in head
+        family = (head.partition(b"\n")[0], has_quotes)
+        known = likely or self._dialects.get(family)
+        if known and has_quotes and not is_written_in(known, head):
+            known = None
+        header = read_header(head, file.name, options, known)
+        if header is None:
+            return None
+        self._dialects.setdefault(family, header.dialect)
+        columns = self._with_partition(file, header.names, header.kinds)
+        origin = Origin(True, header.index, header.notation)
+        return TextSource(file.name, _text_size(file), columns, file, header, origin=origin)
+
+    def _with_partition(
+        self, file: File, names: Sequence[str], kinds: Sequence[str | None]
+    ) -> tuple[tuple[str, str | None], ...]:
+        keys = (key for key, _ in file.partition if key not in names)
+        return (
+            *zip(names, kinds, strict=True),
+            *((key, self._partition_kinds[key]) for key in keys),
         )
-    if libsvm.looks_like(head) and options.delimiter is None and not options.columns:
-        return TextSource(file.name, size, (), file, None)
-    # Files that start with the same line, as one job's output does, share a dialect.
-    first_line = head.partition(b"\n")[0]
-    header = read_header(
-        head, file.name, options, None if b'"' in head else dialects.get(first_line)
-    )
-    if header is None:
-        return None
-    if b'"' not in head:
-        dialects[first_line] = header.dialect
-    columns = with_partition(header.names, header.kinds)
-    origin = Origin(True, header.index, header.notation)
-    return TextSource(file.name, size, columns, file, header, origin=origin)
