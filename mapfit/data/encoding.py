@@ -14,7 +14,7 @@ from mapfit.core.errors import InputError
 from mapfit.core.plain import plain
 from mapfit.data.categories import Lookup
 from mapfit.data.rows import Categorical, Rows, Schema, spellings
-from mapfit.data.steps import Scaling, Step
+from mapfit.data.steps import Scaling, Step, apply_steps
 from mapfit.data.text import Vocabulary
 
 
@@ -63,7 +63,9 @@ class Encoding:
             names += [f"{name}={value}" for value in values]
         for name, words in zip(self.schema.texts, self.vocabularies, strict=True):
             names += [f"{name}:{word}" for word in words.names]
-        return functools.reduce(lambda given, step: step.names(given), self.steps, names)
+        for step in self.steps:
+            names = step.names(names)
+        return names
 
     def then(self, *steps: Step) -> "Encoding":
         return replace(self, steps=[*self.steps, *steps])
@@ -87,17 +89,17 @@ class Encoding:
         numbers = map(self._class_lookup.number, spellings(rows.label.values))
         return np.array([*numbers, -1])[rows.label.codes]
 
-    def features(self, rows: Rows, notes: Counter[str] | None = None) -> Matrix:
-        """`notes` counts the values that were "imputed", and those "unseen" in training."""
-        notes = Counter() if notes is None else notes
-        X = self._aligned(rows, notes)
+    def features(self, rows: Rows, counts: Counter[str] | None = None) -> Matrix:
+        """Adds to `counts` the values that were "imputed", and those "unseen" in training."""
+        counts = Counter() if counts is None else counts
+        X = self._aligned(rows, counts)
         if isinstance(X, np.ndarray) and not np.isfinite(X.sum()):
             missing = np.isnan(X)
-            notes["imputed"] += int(missing.sum())
+            counts["imputed"] += int(missing.sum())
             X = np.where(missing, self.mean, X)
         X = self.scaling.apply(X)
         if self.categories:
-            X = self._with_categories(dense(X), rows.categories, notes)
+            X = self._with_categories(dense(X), rows.categories, counts)
         if self.vocabularies:
             bags = zip(self.vocabularies, rows.texts, strict=True)
             X = sparse.hstack(
@@ -105,12 +107,12 @@ class Encoding:
             )
         if sparse.issparse(X):
             X = X.astype(np.float64, copy=False) if self.is_sparse else dense(X)
-        return functools.reduce(lambda given, step: step.apply(given), self.steps, X)
+        return apply_steps(self.steps, X)
 
-    def passed(self, rows: Rows, notes: Counter[str] | None = None) -> Rows:
+    def passed(self, rows: Rows, counts: Counter[str] | None = None) -> Rows:
         """The rows with their features in place of their columns."""
         return replace(
-            rows, numbers=self.features(rows, notes), categories=[], texts=[], indexed=False
+            rows, numbers=self.features(rows, counts), categories=[], texts=[], indexed=False
         )
 
     def excess(self, rows: Rows) -> np.ndarray | None:
@@ -129,7 +131,7 @@ class Encoding:
         base = self.index_base or 0
         return np.asarray((X.indices >= base) & (X.indices < base + len(self.mean)))
 
-    def _aligned(self, rows: Rows, notes: Counter[str]) -> Matrix:
+    def _aligned(self, rows: Rows, counts: Counter[str]) -> Matrix:
         X, width = rows.numbers, len(self.mean)
         if not rows.indexed:
             if X.shape[1] != width:
@@ -140,7 +142,7 @@ class Encoding:
             return X
         data, indices, indptr = X.data, X.indices, X.indptr
         if not (known := self._is_known(X)).all():
-            notes["unseen"] += int(np.count_nonzero(data[~known]))
+            counts["unseen"] += int(np.count_nonzero(data[~known]))
             data, indices = data[known], indices[known]
             indptr = np.append(0, np.cumsum(known))[indptr]
         return sparse.csr_matrix(
@@ -148,7 +150,7 @@ class Encoding:
         )
 
     def _with_categories(
-        self, X: np.ndarray, columns: list[Categorical], notes: Counter[str]
+        self, X: np.ndarray, columns: list[Categorical], counts: Counter[str]
     ) -> Matrix:
         """A category that training never saw sets none of its columns."""
         count, numbers = X.shape
@@ -160,7 +162,7 @@ class Encoding:
             places[:, numbers + at] = np.where(known < 0, -1, first + known)[column.codes]
             first += len(self.categories[at])
         is_known = places >= 0
-        notes["unseen"] += int(is_known.size - np.count_nonzero(is_known))
+        counts["unseen"] += int(is_known.size - np.count_nonzero(is_known))
         data = np.hstack([X, np.ones((count, len(columns)))])
         stored = is_known & (data != 0)
         indptr = np.append(0, np.cumsum(np.count_nonzero(stored, axis=1)))

@@ -104,6 +104,14 @@ class Categorical:
         """Each value's spelling, and last that of a missing one."""
         return [*spellings(self.values), MISSING]
 
+    def counts(self) -> dict[str, int]:
+        """The number of rows that have each name, for the names that occur."""
+        counts: dict[str, int] = {}
+        for name, count in zip(self.names(), self.totals().tolist(), strict=True):
+            if count:
+                counts[name] = counts.get(name, 0) + count
+        return counts
+
     def totals(self, weight: np.ndarray | None = None) -> np.ndarray:
         """The count or weight of each value, and last that of the missing ones."""
         return np.roll(np.bincount(self.codes + 1, weight, len(self.values) + 1), -1)

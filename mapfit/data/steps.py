@@ -1,6 +1,7 @@
 """Fitted steps: functions from features to features, which a model can apply before its own."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +15,17 @@ class Step(ABC):
     @abstractmethod
     def apply(self, X: Matrix) -> Matrix: ...
 
-    def width(self, given: int) -> int:
-        return given
+    def width(self, n_inputs: int) -> int:
+        return n_inputs
 
-    def names(self, given: list[str]) -> list[str]:
-        return given
+    def names(self, inputs: list[str]) -> list[str]:
+        return inputs
+
+
+def apply_steps(steps: Iterable[Step], X: Matrix) -> Matrix:
+    for step in steps:
+        X = step.apply(X)
+    return X
 
 
 @plain("scaling")
@@ -70,13 +77,13 @@ class Binning(Step):
             (np.ones(bins.size), places, starts), (len(bins), self.sizes.sum())
         )
 
-    def width(self, given: int) -> int:
-        return int(self.sizes.sum()) if self.one_hot else given
+    def width(self, n_inputs: int) -> int:
+        return int(self.sizes.sum()) if self.one_hot else n_inputs
 
-    def names(self, given: list[str]) -> list[str]:
-        pairs = zip(given, self.edges, strict=True)
+    def names(self, inputs: list[str]) -> list[str]:
+        pairs = zip(inputs, self.edges, strict=True)
         bins = [f"{name} from {edge:.6g}" for name, edges in pairs for edge in edges[:-1]]
-        return bins if self.one_hot else given
+        return bins if self.one_hot else inputs
 
 
 @plain("projection")
@@ -100,8 +107,8 @@ class Projection(Step):
     def apply(self, X: Matrix) -> Matrix:
         return X @ self.matrix - self.mean @ self.matrix
 
-    def width(self, given: int) -> int:
+    def width(self, n_inputs: int) -> int:
         return len(self.axes)
 
-    def names(self, given: list[str]) -> list[str]:
+    def names(self, inputs: list[str]) -> list[str]:
         return [f"pca{number}" for number in range(len(self.axes))]

@@ -1,4 +1,4 @@
-"""From the survey's tallies to a model's categories and classes, or to a refusal."""
+"""A model's categories and classes, from the survey's value counts."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -18,33 +18,35 @@ from mapfit.reducers.value_counts import ValueCounts
 
 
 def categories_of(
-    column: str, tally: ValueCounts, columns: Columns
+    column: str, counts: ValueCounts, columns: Columns
 ) -> tuple[dict[str, int], list[str]]:
-    """The rows of each category, in the order of their names, and their other spellings."""
-    if tally.is_over:
+    """Each category's row count, sorted by name, and the spellings that were merged in."""
+    if counts.is_over:
         raise InputError(
-            f"column {quote(column)} has more than the limit of {tally.limit:,} categories: name it"
+            f"column {quote(column)} has more than the limit of {counts.limit:,} categories: name it"
             " in --text, or leave it out with --ignore"
         )
-    totals = _merged(tally.totals, names_in_text(tally.totals)) if columns.is_text else tally.totals
+    totals = counts.totals
+    if columns.is_text:
+        totals = _merged(totals, names_in_text(totals))
     if column not in columns.declared:
         _check_categories(column, totals, columns.is_text)
-    return dict(sorted(totals.items())), sorted(tally.totals.keys() - totals.keys())
+    return dict(sorted(totals.items())), sorted(counts.totals.keys() - totals.keys())
 
 
 def classes_of(
-    tally: ValueCounts | None, label: Label | None, columns: Columns
+    counts: ValueCounts | None, label: Label | None, columns: Columns
 ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
     """The classes in order, and each one's rows and weight."""
-    if tally is None or label is None:
+    if counts is None or label is None:
         return None, np.zeros(0), np.zeros(0)
     name = f"the label {quote(label.column)}"
     remedy = f"use a regression learner, or make classes with --label '{label.column}>NUMBER'"
-    totals = tally.totals
+    totals = counts.totals
     fractions = [value for value in totals if isinstance(value, float) and not value.is_integer()]
     if fractions and not label.is_text:
         raise InputError(f"{name} is continuous, with values such as {fractions[0]}: {remedy}")
-    if tally.is_over:
+    if counts.is_over:
         raise InputError(f"{name} has more than the limit of {MAX_CLASSES:,} classes: {remedy}")
     types = set(map(type, totals))
     if len(types) > 1 and types != {int, float}:
@@ -71,16 +73,19 @@ def _as_array(classes: list[Any]) -> np.ndarray:
     """Sorted classes. Whole numbers are integers, whichever type they came in."""
     if isinstance(classes[0], str | bool):
         return np.array(classes, object if isinstance(classes[0], str) else bool)
-    if any(isinstance(one, float) and (one % 1 or abs(one) >= EXACT_IN_FLOAT) for one in classes):
+    if any(
+        isinstance(value, float) and (value % 1 or abs(value) >= EXACT_IN_FLOAT)
+        for value in classes
+    ):
         return np.array(classes, float)
     for dtype in (np.int64, np.uint64):
         if np.iinfo(dtype).min <= classes[0] and classes[-1] <= np.iinfo(dtype).max:
             return np.array(list(map(int, classes)), dtype)
-    return np.array([str(int(one)) for one in classes], object)
+    return np.array([str(int(value)) for value in classes], object)
 
 
 def _check_categories(column: str, totals: dict[str, int], is_text: bool) -> None:
-    """Refuse a column that its owner can hardly have meant as categories."""
+    """Refuse a column that was probably not meant as categories."""
     name = quote(column)
     values = [value for value in totals if value != MISSING]
     rows = sum(totals[value] for value in values)
@@ -113,7 +118,7 @@ def _check_categories(column: str, totals: dict[str, int], is_text: bool) -> Non
 
 
 def _check_spelling(column: str, values: Iterable[str]) -> None:
-    """Short codes may well differ in case alone. Longer words that do are probably one value."""
+    """Refuse words that differ only in case or form. Codes of one or two letters may do so."""
     seen: dict[str, str] = {}
     for value in sorted(value for value in values if len(value) > 2):
         first = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)

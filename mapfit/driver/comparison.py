@@ -39,10 +39,12 @@ def with_provenance(session: Session, model: Model, data: Dataset, n_shards: int
     """
     columns = Columns(data)
     schema = columns.for_model(model.encoding, labelled=True)
-    if not (scanned := (session.scans or {}).get(scan_key(columns, schema))):
+    if scanned := (session.scans or {}).get(scan_key(columns, schema)):
+        scan, side = scanned
+    else:
         shards = sharding.make_shards(session, columns, schema, n_shards)
-        scanned = _scan(session, shards, shift=None), shards[0].side
-    scan, side = scanned
+        scan = _scan(session, shards, shift=None)
+        side = shards[0].side
     assert scan.trained is not None
     provenance = Provenance(_files(scan), scan.trained.finished())
     if side:
@@ -53,14 +55,14 @@ def with_provenance(session: Session, model: Model, data: Dataset, n_shards: int
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Prepared:
     contestant: Contestant
     shards: list[Shard]
     """The test rows' files, as its model reads them."""
 
 
 class Comparison:
-    """Scores a model beside a challenger, on what is left of `test`."""
+    """Scores a model and a challenger on the rows of `test` that neither has trained on."""
 
     def __init__(self, session: Session, model: Model, test: Dataset, n_shards: int | None) -> None:
         self._session = session
@@ -77,14 +79,14 @@ class Comparison:
     def reports(self, challenger: Model, beta: float) -> list[dict[str, Any]]:
         """All metrics of the model, and of a challenger that was trained beside `test`."""
         is_held_out = self._test.holdout is not None
-        entry = (self._with_all_rows if is_held_out else self._without_trained_rows)(challenger)
-        totals = self._run(evaluate_fair, entry, "comparing")
-        fair = totals[0].notes["rows"] if totals[0] and totals[0].weight else 0
+        prepare = self._with_all_rows if is_held_out else self._without_trained_rows
+        totals = self._run(evaluate_fair, prepare(challenger), "comparing")
+        fair = totals[0].counts["rows"] if totals[0] and totals[0].weight else 0
         _check_enough(fair, challenger.metrics["rows"], "it or the new model has")
         models = (self._incumbent.contestant.model, challenger)
         return [scoring.report(*pair, beta) for pair in zip(models, totals, strict=True)]
 
-    def _run(self, mapper: Any, other: _Entry, name: str) -> Any:
+    def _run(self, mapper: Any, other: _Prepared, name: str) -> Any:
         contestants = (self._incumbent.contestant, other.contestant)
         tasks = [
             (shard, dataclasses.replace(same, first=shard.first))
@@ -92,20 +94,20 @@ class Comparison:
         ]
         return self._session.run(Round(functools.partial(mapper, contestants), add), tasks, name)
 
-    def _with_all_rows(self, model: Model) -> _Entry:
+    def _with_all_rows(self, model: Model) -> _Prepared:
         model, shards = scoring.prepare(
             self._session, model, self._test, self._n_shards, labelled=True
         )
-        return _Entry(Contestant(model), shards)
+        return _Prepared(Contestant(model), shards)
 
-    def _without_trained_rows(self, model: Model) -> _Entry:
-        record = model.provenance
-        if record is None:  # The caller has made sure in another way.
-            entry = self._with_all_rows(model)
-            return _Entry(entry.contestant, sharding.counted(self._session, entry.shards))
+    def _without_trained_rows(self, model: Model) -> _Prepared:
+        provenance = model.provenance
+        if provenance is None:  # The caller has checked that the test rows are unseen.
+            prepared = self._with_all_rows(model)
+            return _Prepared(prepared.contestant, sharding.counted(self._session, prepared.shards))
         data = dataclasses.replace(self._test, holdout=None)
         names = Names([name for name, _ in Columns(data).sources[0].columns], data.name)
-        order = record.order if record.order and record.order in names else None
+        order = provenance.order if provenance.order and provenance.order in names else None
         trained_base = model.encoding.index_base
         model, shards = scoring.prepare(
             self._session, model, data, self._n_shards, labelled=True, order=order
@@ -113,28 +115,31 @@ class Comparison:
         shift = functools.partial(fingerprints.index_shift, trained_base, model.encoding.index_base)
         scan = _scan(self._session, shards, shift)
         shards = sharding.positioned(shards, scan.shard_rows)
-        found, edited = _find_files(self._session, shards, shift, record.files, _files(scan))
+        matched, edited = _find_files(self._session, shards, shift, provenance.files, _files(scan))
 
         # Where most rows repeat another's features, a repeat does not show that a row is a copy.
         # Rows are then new if the data has only grown, or if they come after the hold-out's cut.
-        are_repeats_usual = record.trained.distinct < model.training["rows"] / 2
-        has_only_grown = bool(self._test.holdout) and len(set(found[:, 1])) == len(record.files)
+        are_repeats_usual = provenance.trained.distinct < model.training["rows"] / 2
+        has_only_grown = bool(self._test.holdout) and len(set(matched[:, 1])) == len(
+            provenance.files
+        )
         are_others_new = are_repeats_usual and has_only_grown
-        # The filter of a large model rejects many new rows. As many old ones are then left out,
-        # so that they do not outweigh the new.
-        is_filtered = not are_others_new and found[:, 2].sum() < sum(scan.shard_rows)
-        passing = record.trained.share * record.trained.clear_share
+        # A large model's filter also rejects many rows that are new. The same share of its own
+        # held-out rows is then dropped, so that these do not outweigh the new rows.
+        is_filtered = not are_others_new and matched[:, 2].sum() < sum(scan.shard_rows)
+        passing = provenance.trained.share * provenance.trained.clear_share
+        has_holdout = provenance.fold or order
         unseen = Unseen(
-            found,
+            matched,
             edited,
-            HoldoutSide(True, record.fold, record.cut) if record.fold or order else None,
-            record.trained,
+            HoldoutSide(True, provenance.fold, provenance.cut) if has_holdout else None,
+            provenance.trained,
             shift,
             are_others_new,
             are_later_new=are_repeats_usual and order is not None,
             thinning=passing if is_filtered else 1.0,
         )
-        return _Entry(Contestant(model, unseen), shards)
+        return _Prepared(Contestant(model, unseen), shards)
 
 
 def _check_enough(fair: int, total: int, subject: str) -> None:
@@ -156,7 +161,7 @@ def _files(scan: Scan) -> np.ndarray:
     """The scanned files, in the form of `Provenance.files`."""
     files = []
     for file, parts in itertools.groupby(scan.digests, lambda digest: digest.file):
-        whole = functools.reduce(Digest.then, parts)
+        whole = functools.reduce(Digest.followed_by, parts)
         name = zlib.crc32(os.fsencode(os.path.basename(file.name)))
         files.append([whole.rows, name, *whole.values.tolist()])
     return np.array(files, np.uint64).reshape(-1, 4)
@@ -166,34 +171,35 @@ def _find_files(
     session: Session,
     shards: list[Shard],
     shift: Callable[[Rows], int],
-    then: np.ndarray,
-    now: np.ndarray,
+    old_files: np.ndarray,
+    new_files: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`Unseen.found` and `Unseen.edited`, from the files that the model read and those read now.
+    """`Unseen.matched` and `Unseen.edited`, from the files that the model read and those read now.
 
     A file may turn up whole under any name, or at the start of a longer one of its own name.
     """
-    old_rows, rows = (files[:, 0].astype(np.int64) for files in (then, now))
+    old_rows, rows = (files[:, 0].astype(np.int64) for files in (old_files, new_files))
     old_starts, starts = (np.cumsum(counts) - counts for counts in (old_rows, rows))
-    found = []
-    alike = []  # Files that may hold an old one that was not found whole.
-    for old, (count, name, digest, _) in enumerate(then):
-        same = np.flatnonzero((now[:, 0] == count) & (now[:, 2] == digest))
-        found += [(new, old) for new in same]
+    new_counts, new_names, new_digests, new_labels = new_files.T
+    matched = []
+    possible = []  # (new, old) pairs in which the new file may be the old one, grown or edited.
+    for old, (count, name, digest, labels) in enumerate(old_files):
+        same = np.flatnonzero((new_counts == count) & (new_digests == digest))
+        matched += [(new, old) for new in same]
         if not len(same):
-            has_grown = (now[:, 0] > count) & (now[:, 1] == name)
-            has_labels = (now[:, 0] == count) & (now[:, 3] == then[old, 3])
-            alike += [(new, old) for new in np.flatnonzero(has_grown | has_labels)]
+            has_grown = (new_counts > count) & (new_names == name)
+            has_same_labels = (new_counts == count) & (new_labels == labels)
+            possible += [(new, old) for new in np.flatnonzero(has_grown | has_same_labels)]
 
     edited = []
-    if alike:
-        ends = np.array([(starts[new], starts[new] + old_rows[old]) for new, old in alike])
+    if possible:
+        ends = np.array([(starts[new], starts[new] + old_rows[old]) for new, old in possible])
         mapper = functools.partial(fingerprints.digests_before, shift, ends.ravel())
         sums: Any = session.run(Round(mapper, add), shards, "hashing the files that changed")
-        for (new, old), digests in zip(alike, sums[1::2] - sums[::2], strict=True):
-            same_rows, same_labels = digests == shifted(then[old, 2:], int(starts[new]))
+        for (new, old), digests in zip(possible, sums[1::2] - sums[::2], strict=True):
+            same_rows, same_labels = digests == shifted(old_files[old, 2:], int(starts[new]))
             if same_rows:
-                found.append((new, old))
+                matched.append((new, old))
             elif same_labels and shards[0].schema.label:
                 edited.append((new, old))
 
@@ -201,4 +207,4 @@ def _find_files(
         new, old = np.array(pairs, np.int64).reshape(-1, 2).T
         return np.column_stack([starts[new], old_starts[old], old_rows[old]])
 
-    return located(found), located(edited)
+    return located(matched), located(edited)

@@ -32,7 +32,8 @@ def as_dataset(
             )
         if (key := (id(X), y, sample_weight)) not in session.staged:
             folder = f"{session.folder()}/frame"
-            write_parquet(X, [y.rpartition(">")[0] or y if y else None, sample_weight], folder)
+            label_column = (y.rpartition(">")[0] or y) if y else None
+            write_parquet(X, [label_column, sample_weight], folder)
             session.staged[key] = folder, X  # Holding the frame keeps its id from being reused.
         return Dataset((session.staged[key][0],), label=y, weight=sample_weight, scale="none")
     if isinstance(X, Dataset):
@@ -98,10 +99,10 @@ def _label(y: Any, task: Task | None, rows: int) -> tuple[Any, np.ndarray | None
         raise InputError(
             f"the labels in y are of mixed types, or some are missing: {error}"
         ) from error
+    # Repeated, because scikit-learn warns when most labels are different.
     check_classification_targets(np.tile(classes, 3))
-    return Categorical(
-        np.searchsorted(classes, y).astype(np.int32), np.arange(len(classes))
-    ), classes
+    codes = np.searchsorted(classes, y).astype(np.int32)
+    return Categorical(codes, np.arange(len(classes))), classes
 
 
 def _weights(sample_weight: Any, rows: int) -> np.ndarray | None:

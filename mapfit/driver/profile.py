@@ -1,4 +1,4 @@
-"""What the survey round tells: the encoding, and the statistics of the encoded features."""
+"""The encoding, and the statistics of the encoded features, as derived from the survey round."""
 
 from dataclasses import dataclass
 
@@ -54,13 +54,8 @@ class FeatureStats:
     def scaled(self, scaling: Scaling, rows: int) -> "FeatureStats":
         mean, low, high = scaling.apply(np.array([self.mean, self.low, self.high]))
         variance = self.variance / (1 if scaling.scale is None else scaling.scale**2)
-        return FeatureStats(
-            mean,
-            variance,
-            low,
-            high,
-            self.nonzero if scaling.offset is None else np.full(len(mean), rows),
-        )
+        nonzero = self.nonzero if scaling.offset is None else np.full(len(mean), rows)
+        return FeatureStats(mean, variance, low, high, nonzero)
 
     def with_categories(self, counts: np.ndarray, rows: int) -> "FeatureStats":
         shares = counts / rows
@@ -70,10 +65,10 @@ class FeatureStats:
 
 @dataclass(frozen=True)
 class Totals:
-    """Of the rows that a fit trains on."""
+    """Sums over the rows that a fit trains on."""
 
     rows: int
-    """Those that have weight."""
+    """The rows whose weight is not zero."""
     weight: float
     classes: np.ndarray
     """Each class's weight."""
@@ -86,6 +81,7 @@ class Totals:
 
     @property
     def guess(self) -> float:
+        """The best constant prediction: the commonest class's number, or the mean."""
         return int(self.classes.argmax()) if len(self.classes) else self.mean
 
 
@@ -113,26 +109,26 @@ def profile(survey: Survey, schema: Schema, columns: Columns, scale: str) -> Pro
     """The features of text columns are left out of `features`: measuring them takes a round."""
     name = columns.data.name
     if survey.numbers is None:
-        cause = (
-            "no row has a label" if any(survey.rows.values()) else "there are no rows to train on"
-        )
-        raise InputError(f"{name}: {cause}")
+        if any(survey.rows.values()):
+            raise InputError(f"{name}: no row has a label")
+        raise InputError(f"{name}: there are no rows to train on")
     if survey.weight <= 0:
         raise InputError(f"{name}: all sample weights are zero")
     if survey.widths and survey.widths.is_over:
         raise InputError(f"{name}: the vectors differ in length: {sorted(survey.widths.totals)}")
     if survey.target and not survey.target.squares[0] < 1e290:
         raise InputError(f"{name}: the label holds values too large to square")
-    base = None if survey.widths else 0 if survey.zero_indices else 1
+    is_libsvm = survey.widths is None
+    base = (0 if survey.zero_indices else 1) if is_libsvm else None
     moments = survey.numbers.columns(base or 0, len(survey.numbers.mean))
-    rows, tallies = moments.rows, survey.categories or []
+    rows = moments.rows
     _check_numbers(moments, schema, name)
-    found = {
-        column: categories_of(column, tally, columns)
-        for column, tally in zip(schema.categories, tallies, strict=True)
+    by_column = {
+        column: categories_of(column, counts, columns)
+        for column, counts in zip(schema.categories, survey.categories or [], strict=True)
     }
-    categories = [list(totals) for totals, _ in found.values()]
-    counts = [count for totals, _ in found.values() for count in totals.values()]
+    categories = [list(totals) for totals, _ in by_column.values()]
+    counts = [count for totals, _ in by_column.values() for count in totals.values()]
 
     numbers = FeatureStats.of(moments)
     scaling = numbers.scaling(scale, bool(survey.sparse_chunks))
@@ -145,7 +141,7 @@ def profile(survey: Survey, schema: Schema, columns: Columns, scale: str) -> Pro
     )
     classes, class_rows, class_weights = classes_of(survey.classes, schema.label, columns)
     deviation = np.sqrt(numbers.variance)
-    held = (survey.shard_classes or {}).values()
+    classes_per_shard = (survey.shard_classes or {}).values()
     return Profile(
         Encoding(
             schema,
@@ -157,7 +153,7 @@ def profile(survey: Survey, schema: Schema, columns: Columns, scale: str) -> Pro
             classes,
             base,
             is_sparse,
-            spellings={column: others for column, (_, others) in found.items() if others},
+            spellings={column: others for column, (_, others) in by_column.items() if others},
             examples=survey.examples[len(numbers.mean)].values if survey.examples else None,
         ),
         features,
@@ -167,20 +163,20 @@ def profile(survey: Survey, schema: Schema, columns: Columns, scale: str) -> Pro
         totals=Totals(survey.weighted_rows, survey.weight, class_weights, survey.weighted_target),
         class_rows=class_rows,
         target=FeatureStats.of(survey.target) if survey.target else None,
-        is_mixed=all(count in (0, len(class_rows)) for count in held),
+        is_mixed=all(count in (0, len(class_rows)) for count in classes_per_shard),
     )
 
 
 def _vocabularies(survey: Survey, schema: Schema, data: Dataset, rows: int) -> list[Vocabulary]:
     if data.text_mode == "hashing":
         return [Vocabulary("hashing", data.vocabulary, np.zeros(0, object)) for _ in schema.texts]
-    found = [
+    vocabularies = [
         words.vocabulary(data.text_mode, data.vocabulary, rows) for words in survey.words or ()
     ]
-    for column, words in zip(schema.texts, found, strict=True):
+    for column, words in zip(schema.texts, vocabularies, strict=True):
         if not words.size:
             raise InputError(f"{data.name}: the text column {quote(column)} holds no words")
-    return found
+    return vocabularies
 
 
 def _check_numbers(numbers: Moments, schema: Schema, name: str) -> None:
@@ -191,7 +187,7 @@ def _check_numbers(numbers: Moments, schema: Schema, name: str) -> None:
         raise InputError(
             f"{name} contains NaN or infinity. Pass a data frame to have missing values imputed"
         )
-    if (wild := ~(numbers.squares < 1e290) | (np.abs(numbers.mean) > 1e140)).any():
-        place = int(wild.argmax())
+    if (too_large := ~(numbers.squares < 1e290) | (np.abs(numbers.mean) > 1e140)).any():
+        place = int(too_large.argmax())
         column = quote(schema.numbers[place]) if schema.numbers else f"number {place + 1}"
         raise InputError(f"{name}: feature {column} holds infinity, or values too large to square")

@@ -41,6 +41,7 @@ def prepare(
     model = dataclasses.replace(model, provenance=None)
     encoding = model.encoding
     columns = Columns(data, encoding.schema.features)
+    # Only a hold-out makes a schema read an order column. Its share does not matter here.
     ordered = Columns(data.split(0.5, by=order)[0]) if order else columns
     schema = dataclasses.replace(ordered.for_model(encoding, labelled), keep=list(keep))
     if columns.is_libsvm and list(keep) not in ([], ["label"]):
@@ -48,12 +49,9 @@ def prepare(
     shards = make_shards(session, columns, schema, n_shards)
     is_indexed = not data.through and (columns.is_libsvm or schema.vector == INDEXED)
     if is_indexed and encoding.index_base is None:
-        is_from_zero = session.run(
-            Round(survey.uses_index_zero, add), shards, "finding the first index"
-        )
-        model = dataclasses.replace(
-            model, encoding=dataclasses.replace(encoding, index_base=int(not is_from_zero))
-        )
+        finding = Round(survey.uses_index_zero, add)
+        base = 0 if session.run(finding, shards, "finding the first index") else 1
+        model = dataclasses.replace(model, encoding=dataclasses.replace(encoding, index_base=base))
     return model, shards
 
 
@@ -62,14 +60,13 @@ def evaluation(
 ) -> scoring.Evaluation:
     """The sums behind the model's metrics on the labelled rows."""
     model, shards = prepare(session, model, data, n_shards, labelled=True)
-    total = session.run(
-        Round(functools.partial(scoring.evaluate, model), add), shards, "evaluating"
-    )
+    mapper = functools.partial(scoring.evaluate, model)
+    total = session.run(Round(mapper, add), shards, "evaluating")
     classes = model.encoding.classes
-    if total is None or not total.notes["rows"]:
+    if total is None or not total.counts["rows"]:
         rows = "held-out row" if data.holdout else "row"
         raise InputError(f"{data.name}: there is no {rows} with a label to score")
-    if total.notes["unseen_labels"] == total.notes["rows"] and classes is not None:
+    if total.counts["unseen_labels"] == total.counts["rows"] and classes is not None:
         raise InputError(
             f"{data.name}: no label is one of the model's classes, such as {quote(classes[0])}"
         )
@@ -80,17 +77,17 @@ def evaluation(
 
 def report(model: Model, total: scoring.Evaluation, beta: float = 1.0) -> dict[str, Any]:
     """All metrics, with what a constant guess would score."""
-    found: dict[str, Any] = {"rows": total.notes["rows"]}
+    metrics: dict[str, Any] = {"rows": total.counts["rows"]}
     if total.confusion:
         classes = np.asarray(model.encoding.classes).tolist()
-        found |= total.confusion.report(classes, int(model.guess), beta)
-        found["baseline"]["guess"] = classes[int(model.guess)]
+        metrics |= total.confusion.report(classes, int(model.guess), beta)
+        metrics["baseline"]["guess"] = classes[int(model.guess)]
     for part in (total.errors, total.ranking, total.distortion):
-        found |= part.report() if part else {}
+        metrics |= part.report() if part else {}
     if total.errors:
-        found["baseline"]["guess"] = model.guess
-    return found | {
-        key: total.notes[key] for key in ("unlabelled", "imputed", "unseen", "unseen_labels")
+        metrics["baseline"]["guess"] = model.guess
+    return metrics | {
+        key: total.counts[key] for key in ("unlabelled", "imputed", "unseen", "unseen_labels")
     }
 
 
@@ -99,9 +96,8 @@ def scores(
 ) -> np.ndarray:
     """Every row's scores, in the driver's memory."""
     model, shards = prepare(session, model, data, n_shards, labelled=False)
-    parts = session.run(
-        Round(functools.partial(scoring.scores, model), concatenate), shards, "predicting"
-    )
+    mapper = functools.partial(scoring.scores, model)
+    parts = session.run(Round(mapper, concatenate), shards, "predicting")
     if not parts:
         raise InputError(f"{data.name}: there are no rows")
     return stack(parts)
@@ -120,18 +116,17 @@ def predictions(
     All rows are predicted before the first byte is given, so bad input leaves no partial output.
     """
     outputs = model.as_encoding.feature_names if model.task == "transform" else ["prediction"]
-    names = [*dict.fromkeys(keep), *outputs]
+    keep = list(dict.fromkeys(keep))
+    names = [*keep, *outputs]
     if with_proba:
         model.require_proba()
         names += [f"probability_{name}" for name in np.asarray(model.encoding.classes)]
     if len(set(names)) < len(names):
         raise InputError("--keep names a column that the output has already")
-    model, shards = prepare(
-        session, model, data, n_shards, labelled=False, keep=list(dict.fromkeys(keep))
-    )
+    model, shards = prepare(session, model, data, n_shards, labelled=False, keep=keep)
     folder = session.folder()
     mapper = functools.partial(scoring.write_predictions, model, with_proba, folder)
-    notes = session.run(Round(mapper, add), shards, "predicting")
+    counts = session.run(Round(mapper, add), shards, "predicting")
 
     def text() -> Iterator[bytes]:
         yield csv_header(names)
@@ -141,4 +136,4 @@ def predictions(
                 while chunk := part.read(1 << 22):
                     yield chunk
 
-    return notes or Counter(), text()
+    return counts or Counter(), text()

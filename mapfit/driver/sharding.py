@@ -36,7 +36,7 @@ PIECE_BYTES = 1 << 26
 
 
 def default_count(size: int, slots: int) -> int:
-    """One shard a slot, fewer for little data, and more, in whole waves, for much."""
+    """One shard for each slot. Small data gets fewer, and large data a multiple of the slots."""
     if size < slots * SMALL_BYTES:
         return max(1, size // SMALL_BYTES)
     return slots << (-(-size // (slots * SHARD_BYTES)) - 1).bit_length()
@@ -57,14 +57,13 @@ def make_shards(
     total = sum(source.size for source in sources)
     wanted = count or default_count(total, session.workers.slots)
     size = even_part(-(-total // wanted), PIECE_BYTES)
-    sources = _inflate(
-        session, sources, min(size, TEXT_BYTES) if count or len(sources) < wanted else TEXT_BYTES
-    )
+    largest_whole = min(size, TEXT_BYTES) if count or len(sources) < wanted else TEXT_BYTES
+    sources = _decompressed(session, sources, largest_whole)
     size = even_part(-(-sum(source.size for source in sources) // wanted), PIECE_BYTES)
     cuts = [source.cut(size, finely=False) for source in sources]
-    if sum(map(len, cuts)) < (count or min(wanted, session.workers.slots)):
-        size = -(-total // (count or min(wanted, session.workers.slots)))
-        cuts = [source.cut(size, finely=True) for source in sources]
+    fewest = count or min(wanted, session.workers.slots)
+    if sum(map(len, cuts)) < fewest:
+        cuts = [source.cut(-(-total // fewest), finely=True) for source in sources]
     pieces = _align(session, [list(cut) for cut in cuts])
     if pieces[0].key is not None:
         description = repr((schema, [piece.key for piece in pieces]))
@@ -75,7 +74,7 @@ def make_shards(
         owner, pieces = _staged(session, sources[0], pieces, schema)
     shards = group(pieces, count or min(wanted, len(pieces)), schema)
     shards = [dataclasses.replace(shard, rows_owner=owner) for shard in shards]
-    shards = _one_side(session, shards, holdout) if holdout else shards
+    shards = _with_holdout(session, shards, holdout) if holdout else shards
     if (positions or columns.data.cells) and not holdout:
         shards = counted(session, shards)
     return [
@@ -99,9 +98,8 @@ def counted(session: Session, shards: list[Shard]) -> list[Shard]:
     if any(None in keys for keys in key):  # Rows in memory need no round.
         return positioned(shards, (sum(len(rows) for rows in shard.rows()) for shard in shards))
     if key not in session.staged:
-        session.staged[key] = session.run(
-            Round(survey.count_rows, concatenate), shards, "counting rows"
-        )
+        counting = Round(survey.count_rows, concatenate)
+        session.staged[key] = session.run(counting, shards, "counting rows")
     return positioned(shards, session.staged[key])
 
 
@@ -126,7 +124,7 @@ def _staged(
     return owner, list(written)
 
 
-def _inflate(session: Session, sources: list[Source], size: int) -> list[Source]:
+def _decompressed(session: Session, sources: list[Source], size: int) -> list[Source]:
     """Decompress, once, each file that is too large to be one piece."""
     large = [
         s.file for s in sources if isinstance(s, TextSource) and s.file.codec and s.size > size
@@ -134,44 +132,38 @@ def _inflate(session: Session, sources: list[Source], size: int) -> list[Source]
     if missing := [file for file in dict.fromkeys(large) if file not in session.staged]:
         folder = session.folder()
         tasks = [(file, f"{folder}/{number}") for number, file in enumerate(missing)]
-        copies = session.run(Round(staging.inflate, concatenate), tasks, "decompressing") or []
+        copies = session.run(Round(staging.decompress, concatenate), tasks, "decompressing") or []
         for file, copy in zip(missing, copies, strict=True):
             session.staged[file] = dataclasses.replace(copy, partition=file.partition)
 
-    def inflated(source: Source) -> Source:
+    def with_copy(source: Source) -> Source:
         if isinstance(source, TextSource) and (copy := session.staged.get(source.file)):
             return dataclasses.replace(source, file=copy, size=copy.size)
         return source
 
-    return [inflated(source) for source in sources]
+    return [with_copy(source) for source in sources]
 
 
 def _align(session: Session, cuts: list[list[Piece]]) -> list[Piece]:
     """All the pieces, with no cut inside a quoted field."""
-    quoted = {
-        number: delimited_pieces
-        for number, cut in enumerate(cuts)
-        if len(
-            delimited_pieces := [
-                p for p in cut if isinstance(p, delimited.DelimitedPiece) and p.header.dialect.quote
-            ]
-        )
-        > 1
-    }
+    quoted = {}
+    for number, cut in enumerate(cuts):
+        text = [piece for piece in cut if isinstance(piece, delimited.DelimitedPiece)]
+        if len(may_quote := [piece for piece in text if piece.header.dialect.quote]) > 1:
+            quoted[number] = may_quote
     if unseen := [piece for cut in quoted.values() for piece in cut if piece not in session.staged]:
         quotings = session.run(Round(staging.quoting, concatenate), unseen, "finding records") or []
         session.staged.update(zip(unseen, quotings, strict=True))
-    for number, cut in quoted.items():
-        cuts[number] = list(delimited.align(cut, [session.staged[piece] for piece in cut]))
+    for number, pieces in quoted.items():
+        cuts[number] = list(delimited.align(pieces, [session.staged[piece] for piece in pieces]))
     return [piece for cut in cuts for piece in cut]
 
 
-def _one_side(session: Session, shards: list[Shard], holdout: Holdout) -> list[Shard]:
+def _with_holdout(session: Session, shards: list[Shard], holdout: Holdout) -> list[Shard]:
     shards = counted(session, shards)
     if holdout.by is None:
-        side = HoldoutSide(
-            holdout.is_test, fold=Fold(0.0, holdout.fraction, HOLD_OUT + holdout.seed)
-        )
+        fold = Fold(0.0, holdout.fraction, HOLD_OUT + holdout.seed)
+        side = HoldoutSide(holdout.is_test, fold=fold)
     else:
         key = (repr(shards[0].schema), *(piece.key for shard in shards for piece in shard.pieces))
         if key not in session.staged or None in key:
@@ -185,7 +177,6 @@ def _one_side(session: Session, shards: list[Shard], holdout: Holdout) -> list[S
             )
         # Rows with equal values stay on one side, so take the cut that comes nearest.
         later = 1 - np.cumsum(ties)[:-1] / np.sum(ties)
-        side = HoldoutSide(
-            holdout.is_test, cut=float(values[np.abs(later - holdout.fraction).argmin()])
-        )
+        cut = float(values[np.abs(later - holdout.fraction).argmin()])
+        side = HoldoutSide(holdout.is_test, cut=cut)
     return [dataclasses.replace(shard, side=side) for shard in shards]

@@ -13,12 +13,8 @@ from mapfit.data.shard import Shard
 
 
 def class_counts(classes: int, shard: Shard) -> list[np.ndarray]:
-    return [
-        sum(
-            (np.bincount(_strata(block), minlength=classes) for block in shard),
-            np.zeros(classes, int),
-        )
-    ]
+    counts = (np.bincount(_strata(block), minlength=classes) for block in shard)
+    return [sum(counts, np.zeros(classes, int))]
 
 
 def _strata(block: Block) -> np.ndarray:
@@ -36,21 +32,18 @@ class StratifiedSplit:
     """(shards, classes): the rows in earlier shards."""
 
     def dealt(self, shard: Shard) -> Iterator[tuple[Block, np.ndarray]]:
+        """Each block, with the chunk of each of its rows."""
         seen = self.before[shard.index].copy()
         for block in shard:
-            strata, ranks = _strata(block), np.empty(len(block), int)
-            order, counts = (
-                np.argsort(strata, kind="stable"),
-                np.bincount(strata, minlength=len(seen)),
-            )
-            ranks[order] = np.arange(len(block)) + np.repeat(
-                seen - np.cumsum(counts) + counts, counts
-            )
+            strata = _strata(block)
+            counts = np.bincount(strata, minlength=len(seen))
+            offsets = np.repeat(seen - np.cumsum(counts) + counts, counts)
+            ranks = np.empty(len(block), int)  # Each row's number within its class.
+            ranks[np.argsort(strata, kind="stable")] = np.arange(len(block)) + offsets
             seen += counts
-            starts = (
-                uniform_hash(ranks // self.count * MAX_CLASSES + strata, self.seed) * self.count
-            )
-            yield block, (ranks + starts.astype(int)) % self.count
+            turns = ranks // self.count * MAX_CLASSES + strata
+            starts = (uniform_hash(turns, self.seed) * self.count).astype(int)
+            yield block, (ranks + starts) % self.count
 
     def scatter(self, folder: str, shard: Shard) -> list[tuple[int, str]]:
         written = []
@@ -63,8 +56,7 @@ class StratifiedSplit:
 
 @dataclass(frozen=True)
 class Chunk:
-    """The rows of some files, or of some shards: all of them, or those that are dealt to this
-    chunk."""
+    """The rows of some files or shards. With a split, only the shards' rows in this chunk."""
 
     number: int
     uris: tuple[str, ...] = ()
@@ -74,13 +66,9 @@ class Chunk:
     def rows(self) -> Block | None:
         blocks = [plain.loads(files.read(uri)) for uri in self.uris]
         for shard in self.shards:
-            blocks += (
-                [
-                    block[owners == self.number]
-                    for block, owners in self.stratified_split.dealt(shard)
-                ]
-                if self.stratified_split
-                else shard
-            )
+            if split := self.stratified_split:
+                blocks += [block[owners == self.number] for block, owners in split.dealt(shard)]
+            else:
+                blocks += shard
         rows = join(blocks) if blocks else None
         return rows if rows and rows.weight.any() else None

@@ -21,36 +21,40 @@ from mapfit.reducers import add
 class Unseen:
     """Picks, from the rows now at hand, those that a model has not trained on."""
 
-    found: np.ndarray
-    """For each of its input files that is here: its first position now and then, and its rows."""
+    matched: np.ndarray
+    """(files, 3): the model's input files that are here again. For each, its first position now,
+    its first position in training, and its row count."""
     edited: np.ndarray
-    """The same, for the files that are here with their labels, but with other features."""
+    """The same, for files whose labels are unchanged but whose features are not."""
     side: HoldoutSide | None
-    """Its hold-out."""
+    """The hold-out that the model was trained with."""
     trained: RowFilter
     shift: Callable[[Rows], int]
-    """Its `index_shift`."""
+    """`index_shift`, for this model."""
     are_others_new: bool
-    """Whether the rows outside `found` are new, even if their features repeat a trained row's."""
+    """Whether the rows outside `matched` are new, even if their features repeat a trained row's."""
     are_later_new: bool
     """The same, for the rows that come after the cut of its hold-out."""
     thinning: float
-    """The share of the held-out rows in `found` to take."""
+    """The share of the held-out rows in `matched` to take."""
 
     def of(self, rows: Rows) -> np.ndarray:
         """Whether each of some consecutive rows is unseen."""
-        is_found, was_held_out = self._within(self.found, rows)
+        is_matched, was_held_out = self._within(self.matched, rows)
         was_held_out &= uniform_hash(np.asarray(rows.position), THINNING) < self.thinning
-        if self.are_others_new or is_found.all():
-            return was_held_out | ~is_found
+        if self.are_others_new or is_matched.all():
+            return was_held_out | ~is_matched
         is_new = self.trained.lacks(fingerprints(rows, self.shift(rows)))
         if self.side and self.are_later_new:
             is_new |= self.side.holds_out(rows)
         is_new &= self._within(self.edited, rows)[1]
-        return np.where(is_found, was_held_out, is_new)
+        return np.where(is_matched, was_held_out, is_new)
 
     def _within(self, files: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each row lies in one of these files, and whether it was trained on in none."""
+        """Whether each row lies in one of these files, and whether training left it out.
+
+        The second is true of all rows outside the files.
+        """
         position = np.asarray(rows.position)
         is_inside = np.zeros(len(rows), bool)
         is_untrained = np.ones(len(rows), bool)
@@ -72,7 +76,7 @@ class Contestant:
     unseen: Unseen | None = None
 
     def positions(self, shard: Shard) -> np.ndarray:
-        """Those of the shard's labelled rows that it has not trained on."""
+        """The positions of the shard's labelled rows that the model has not trained on."""
         parts = [np.zeros(0, np.int64)]
         for rows in shard.rows():
             is_fair = is_labelled(rows)
@@ -105,4 +109,4 @@ def evaluate_fair(
         chosen = (rows[np.isin(np.asarray(rows.position), fair)] for rows in shard.rows())
         return fold(add, (evaluate_rows(model, rows) for rows in chosen if len(rows)))
 
-    return [evaluation(one.model, shard) for one, shard in zip(contestants, shards, strict=True)]
+    return list(map(evaluation, [contestant.model for contestant in contestants], shards))

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ def last_step(estimator: Any) -> tuple[str, Any]:
 
 
 def holds_the_gil(estimator: Any) -> bool:
-    """Whether threads would take turns. Of what is not known, that is assumed."""
+    """Whether its fit holds the GIL. That is assumed of any estimator that is not listed."""
     return not type(last_step(estimator)[1]).__module__.startswith(FREES_THE_GIL)
 
 
@@ -89,28 +89,28 @@ def in_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function in one of a pool of processes, with the caller's budget of threads."""
     try:
         with _starting:
-            pool = _processes()
-        return pool.submit(within, threads.budget(), function, *arguments).result()
+            pool = _process_pool()
+        return pool.submit(_with_thread_limit, threads.budget(), function, *arguments).result()
     except BrokenExecutor as error:
-        _processes.cache_clear()
+        _process_pool.cache_clear()
         raise MapfitError(f"a worker process died, perhaps for lack of memory: {error}") from error
 
 
 @functools.cache
-def _processes() -> Any:
-    """Not loky's shared pool, which joblib expects to have made itself."""
+def _process_pool() -> Any:
+    """A pool of our own, since joblib expects to be the only user of loky's shared one."""
     from joblib.externals.loky import ProcessPoolExecutor
 
     return ProcessPoolExecutor(threads.cores(), timeout=IDLE_SECONDS)
 
 
-def within(budget: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    with threads.limited(budget), _pools().limit(limits=budget):
+def _with_thread_limit(budget: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    with threads.limited(budget), _native_thread_pools().limit(limits=budget):
         return function(*arguments)
 
 
 @functools.cache
-def _pools() -> Any:
+def _native_thread_pools() -> Any:
     import sklearn.utils  # noqa: F401  It loads OpenMP, which must be loaded to be found.
     from threadpoolctl import ThreadpoolController
 
@@ -145,10 +145,8 @@ class FitChunks:
         return [self._fit(rows) for chunk in chunks if (rows := chunk.rows())]
 
     def _fit(self, rows: Block) -> tuple[Any, float, np.ndarray | None]:
-        weight, classes = (
-            float(rows.weight.sum()),
-            np.unique(rows.y) if rows.y.dtype.kind == "i" else None,
-        )
+        weight = float(rows.weight.sum())
+        classes = np.unique(rows.y) if rows.y.dtype.kind == "i" else None
         if classes is not None and len(classes) == 1:
             return None, weight, classes
         estimator = self.make(weight)
@@ -161,25 +159,24 @@ class FitChunks:
 
         # A library reads this setting once, so each fit gets a new process.
         with (
-            _free(self.devices, self.lock_folder()) as device,
+            _free_device(self.devices, self.lock_folder()) as device,
             ProcessPoolExecutor(1, env={"CUDA_VISIBLE_DEVICES": device}) as process,
         ):
             return process.submit(work).result(), weight, classes
 
 
 @contextmanager
-def _free(devices: Sequence[Any], folder: Path) -> Iterator[str]:
+def _free_device(devices: Sequence[Any], folder: Path) -> Iterator[str]:
     """Wait for a device that none of this user's other chunks is using on this machine."""
     while True:
         for device in map(str, devices):
             with open(f"{folder}/device-{device.encode().hex()}", "w") as lock:
-                is_ours = False
-                with suppress(BlockingIOError):
+                try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    is_ours = True
-                if is_ours:
-                    yield device
-                    return
+                except BlockingIOError:
+                    continue
+                yield device
+                return
         time.sleep(0.05)
 
 
@@ -188,15 +185,17 @@ def grow(tree: Any, outputs: int, seed: int, task: tuple[Chunk, range]) -> list[
     from scipy import sparse
     from sklearn.base import clone
 
-    if not (rows := task[0].rows()):
+    chunk, tree_numbers = task
+    if not (rows := chunk.rows()):
         return []
     X = readable(tree, rows.X).astype(np.float32)
-    X, odds, grown = X.tocsc() if sparse.issparse(X) else X, rows.weight / rows.weight.sum(), []
-    for number in task[1]:
+    X = X.tocsc() if sparse.issparse(X) else X
+    shares = rows.weight / rows.weight.sum()
+    grown = []
+    for number in tree_numbers:
         rng = np.random.default_rng([seed, number])
-        one = clone(tree).set_params(random_state=int(rng.integers(2**31)))
-        one.fit(X, rows.y, rng.multinomial(len(rows), odds).astype(float))
-        grown.append(
-            (number, Trees.of(one.tree_, getattr(one, "classes_", np.zeros(1, int)), outputs))
-        )
+        fitted = clone(tree).set_params(random_state=int(rng.integers(2**31)))
+        fitted.fit(X, rows.y, rng.multinomial(len(rows), shares).astype(float))
+        classes = getattr(fitted, "classes_", np.zeros(1, int))
+        grown.append((number, Trees.of(fitted.tree_, classes, outputs)))
     return grown

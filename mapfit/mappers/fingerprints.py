@@ -4,7 +4,7 @@ A hash is of values as the model reads them, so it survives a change of file for
 or unused columns. The digest of some consecutive rows is the sum of `hash[i] * BASE ** (i + 1)`
 modulo 2 ** 64, which can be put together from the digests of their parts.
 
-These hashes are part of the stored format. With others, a stored model's rows would all look new.
+These hashes are part of the stored format: if they changed, a stored model's rows would look new.
 """
 
 import dataclasses
@@ -51,7 +51,7 @@ def fingerprints(rows: Rows, shift: int = 0) -> np.ndarray:
 
 
 def index_shift(trained_base: int | None, base: int | None, rows: Rows) -> int:
-    """What gives features the numbers that they had in training, where LIBSVM text counts from 1.
+    """What to add to column numbers to get those of training. LIBSVM text may count from 1.
 
     `trained_base` and `base` are the first index of the LIBSVM text read then and now, if any.
     """
@@ -124,7 +124,7 @@ def _chained(hashes: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def shifted(digest: np.ndarray, rows: int) -> np.ndarray:
-    """What some rows with this digest add to a longer one, in which they follow `rows` others."""
+    """A digest's term in a longer digest, in which `rows` other rows come first."""
     return digest * np.uint64(pow(BASE, rows, 1 << 64))
 
 
@@ -135,14 +135,14 @@ def _terms(hashes: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Digest:
-    """Of some consecutive rows of one file."""
+    """The digest of some consecutive rows of one file."""
 
     file: File
     rows: int
     values: np.ndarray
     """The digest of the rows, and that of their labels."""
 
-    def then(self, later: "Digest") -> "Digest":
+    def followed_by(self, later: "Digest") -> "Digest":
         values = self.values + shifted(later.values, self.rows)
         return Digest(self.file, self.rows + later.rows, values)
 
@@ -158,9 +158,9 @@ class FilterDraft:
     @classmethod
     def of(cls, fingerprints: list[np.ndarray]) -> "FilterDraft":
         levels = np.zeros(FILTER_BITS, np.uint8)
-        for some in fingerprints:
-            _, length = np.frexp(some.astype(float))
-            np.maximum.at(levels, some % FILTER_BITS, np.maximum(65 - length, 1).astype(np.uint8))
+        for hashes in fingerprints:
+            _, length = np.frexp(hashes.astype(float))
+            np.maximum.at(levels, hashes % FILTER_BITS, np.maximum(65 - length, 1).astype(np.uint8))
         return cls(sum(map(len, fingerprints)), levels)
 
     def merge(self, other: "FilterDraft") -> "FilterDraft":
@@ -171,19 +171,21 @@ class FilterDraft:
         return RowFilter(0.5**halvings, np.packbits(self.levels > halvings))
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[int, bytes]]:
-        return _inflated, (self.rows, zlib.compress(self.levels.tobytes(), level=1))
+        return _decompressed, (self.rows, zlib.compress(self.levels.tobytes(), level=1))
 
 
-def _inflated(rows: int, levels: bytes) -> FilterDraft:
+def _decompressed(rows: int, levels: bytes) -> FilterDraft:
     return FilterDraft(rows, np.frombuffer(zlib.decompress(levels), np.uint8))
 
 
 @dataclass(frozen=True)
 class Scan:
+    """The partial result of `scan`."""
+
     digests: list[Digest]
     shard_rows: list[int]
     trained: FilterDraft | None
-    """Of the labelled rows that are not held out."""
+    """The filter of the labelled rows that are not held out."""
 
     def merge(self, other: "Scan") -> "Scan":
         return Scan(
@@ -196,7 +198,7 @@ class Scan:
 def scan(shard: Shard, shift: Callable[[Rows], int] | None = None) -> Scan:
     """Digest the rows on both sides of the hold-out, as they are before any fitted step.
 
-    Training gives no `shift`, and also gets a filter. Later scans give an `index_shift`.
+    In training, `shift` is None and the result includes a filter. Later it is an `index_shift`.
     """
     digests = []
     trained = []

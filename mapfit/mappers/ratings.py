@@ -51,12 +51,13 @@ def scatter(
     ids: Ids, chunks: int, seed: int, buckets: int, folder: str, shards: list[Shard]
 ) -> list[int]:
     """Write the ratings twice: in buckets by user, and by item. Returns their files' suffix."""
-    if not (blocks := [one for shard in shards for one in triples(ids, chunks, seed, shard)]):
+    if not (blocks := [part for shard in shards for part in triples(ids, chunks, seed, shard)]):
         return []
     for chunk, side in itertools.product(range(chunks), range(2)):
         parts: list[list[list[np.ndarray]]] = [[] for _ in range(buckets)]
         for users, items, *values in (block[chunk] for block in blocks):
-            own, other = (column.astype(np.int32) for column in [users, items][:: 1 - 2 * side])
+            ordered = (users, items) if side == 0 else (items, users)
+            own, other = (column.astype(np.int32) for column in ordered)
             places = own // buckets
             owners = own - places * buckets
             for bucket, part in enumerate(parts):
@@ -68,7 +69,7 @@ def scatter(
 
 
 def _compact(column: np.ndarray) -> np.ndarray:
-    """In bytes if that loses nothing, as for stars and for weights of 1."""
+    """The column as uint8 if that loses nothing, as for stars and for weights of 1."""
     with np.errstate(invalid="ignore"):
         small = column.astype(np.uint8)
     return small if column.dtype == float and np.array_equal(small, column) else column
@@ -76,7 +77,7 @@ def _compact(column: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class HalfStep:
-    """Solves one bucket of one side."""
+    """Half a step of ALS: solves for one bucket of users, or of items, with the others fixed."""
 
     uris: list[str]
     """Where each shard's ratings of that side lie, with {} for the bucket."""
@@ -96,6 +97,7 @@ class HalfStep:
     def _sorted(self, uris: list[str]) -> list[np.ndarray]:
         parts = (part for uri in uris for part in plain.loads(files.read(uri)))
         places, others, *columns = map(np.concatenate, zip(*parts, strict=True))
+        # Converting to CSR groups the ratings by row in linear time.
         ones = np.ones(len(places), bool)
         grouped = sparse.csc_matrix(
             (ones, places, np.arange(len(places) + 1)), (self.rows, len(places))

@@ -29,8 +29,8 @@ RESIDUALS = 2_000
 
 @dataclass(frozen=True)
 class Evaluation:
-    notes: Counter[str]
-    """Counts of "rows", and of what was "unlabelled", "imputed", "unseen" or an "unseen_labels"."""
+    counts: Counter[str]
+    """Its keys are "rows", "unlabelled", "imputed", "unseen" and "unseen_labels"."""
     weight: float = 0.0
     errors: Errors | None = None
     residuals: Sample | None = None
@@ -44,37 +44,41 @@ def evaluate(model: Model, shard: Shard) -> Evaluation | None:
     return fold(add, (evaluate_rows(model, rows) for rows in shard.rows()))
 
 
-def evaluate_rows(model: Model, everything: Rows) -> Evaluation:
-    rows, classes = everything.labelled(), model.encoding.classes
-    notes = Counter(rows=len(rows), unlabelled=len(everything) - len(rows))
+def evaluate_rows(model: Model, all_rows: Rows) -> Evaluation:
+    rows = all_rows.labelled()
+    classes = model.encoding.classes
+    counts = Counter(rows=len(rows), unlabelled=len(all_rows) - len(rows))
     if not len(rows):
-        return Evaluation(notes)
+        return Evaluation(counts)
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight
-    found = functools.partial(Evaluation, notes, weight.sum())
+    evaluation = functools.partial(Evaluation, counts, weight.sum())
     if model.task in ("cluster", "transform"):
-        return found(distortion=distortion(model, model.encoding.features(rows, notes), weight))
-    scores, y = model.scores(rows, notes), model.encoding.targets(rows)
+        X = model.encoding.features(rows, counts)
+        return evaluation(distortion=distortion(model, X, weight))
+    scores = model.scores(rows, counts)
+    y = model.encoding.targets(rows)
     predicted = model.decide(scores)
     if classes is None:
-        pairs = Sample.of(
-            RESIDUALS, np.column_stack([predicted, y]), uniform_hash(np.asarray(rows.position), 1)
-        )
-        return found(Errors.of(y, predicted, weight, model.guess), pairs)
-    notes["unseen_labels"] = int(np.count_nonzero(y < 0))
+        keys = uniform_hash(np.asarray(rows.position), 1)
+        pairs = Sample.of(RESIDUALS, np.column_stack([predicted, y]), keys)
+        return evaluation(Errors.of(y, predicted, weight, model.guess), pairs)
+    counts["unseen_labels"] = int(np.count_nonzero(y < 0))
     proba = model.proba(scores) if model.has_proba else None
     ranking = Ranking.of(y, margins(scores), weight) if len(classes) == 2 else None
-    return found(confusion=Confusion.of(y, predicted, weight, len(classes), proba), ranking=ranking)
+    confusion = Confusion.of(y, predicted, weight, len(classes), proba)
+    return evaluation(confusion=confusion, ranking=ranking)
 
 
 def margins(scores: np.ndarray) -> np.ndarray:
-    """For two classes, what rises with the second."""
+    """For two classes, one score for each row, which is higher for the second class."""
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores[:, 0]
 
 
 def distortion(model: Model, X: Matrix, weight: np.ndarray) -> Distortion:
-    predictor, sizes = model.predictor, None
+    predictor = model.predictor
     if (squares := predictor.distortion(X)) is None:
         raise InputError(f"{model.learner} only transforms rows, so it has no score")
+    sizes = None
     if isinstance(predictor, Centroids):
         sizes = np.bincount(predictor.decide(predictor.scores(X)), weight, len(predictor.centres))
     return Distortion(weight.sum(), weight @ squares, sizes)
@@ -86,15 +90,15 @@ def scores(model: Model, shard: Shard) -> list[Matrix]:
 
 def write_predictions(model: Model, with_proba: bool, folder: str, shard: Shard) -> Counter[str]:
     """Write CSV lines to the file `folder`/INDEX, and count rows and imputed and unseen values."""
-    notes: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
 
     def lines() -> Iterator[bytes]:
         for rows in shard.rows():
-            notes["rows"] += len(rows)
-            found = dense(model.scores(rows, notes))
-            columns = [*found.T] if model.task == "transform" else [model.predictions(found)]
-            columns += [*model.proba(found).T] if with_proba else []
+            counts["rows"] += len(rows)
+            scored = dense(model.scores(rows, counts))
+            columns = [*scored.T] if model.task == "transform" else [model.predictions(scored)]
+            columns += [*model.proba(scored).T] if with_proba else []
             yield csv_rows([pa.array(column) for column in (*rows.kept.values(), *columns)])
 
     files.write(f"{folder}/{shard.index}", lines())
-    return notes
+    return counts

@@ -1,5 +1,4 @@
-"""A shuffle in two writing rounds: shards scatter their rows to buckets, and each bucket is
-sorted."""
+"""A shuffle in two rounds: shards scatter their rows to buckets, then each bucket is sorted."""
 
 import numpy as np
 import pyarrow as pa
@@ -27,9 +26,8 @@ def scatter(
     written = []
     owners = (table[KEY].to_numpy() * buckets).astype(int)
     order = np.argsort(owners, kind="stable")
-    for bucket, start, count in zip(
-        *np.unique(owners[order], return_index=True, return_counts=True), strict=True
-    ):
+    groups = np.unique(owners[order], return_index=True, return_counts=True)
+    for bucket, start, count in zip(*groups, strict=True):
         written.append((int(bucket), f"{folder}/{bucket}-{shard.index}"))
         files.write(written[-1][1], arrow_file(table.take(order[start : start + count])))
     return written

@@ -36,11 +36,11 @@ def predict_batches(
     trained = model.encoding.schema
     vector = None if trained.is_named else "features"
     schema = dataclasses.replace(trained, vector=vector, label=None, weight=None, order=None)
-    kind = pa.type_for_alias({"bigint": "int64"}.get(name := prediction_type(model), name))
+    names = schema.features or ["features"]
+    spark_type = prediction_type(model)
+    kind = pa.int64() if spark_type == "bigint" else pa.type_for_alias(spark_type)
     for batch in filter(len, batches):
-        columns = dict(
-            zip(schema.features or ["features"], batch.select(places).columns, strict=True)
-        )
+        columns = dict(zip(names, batch.select(places).columns, strict=True))
         rows = Batch(columns, len(batch), lambda _: "the data frame").rows(schema)
         with threads.limited(1):
             scores = dense(model.scores(rows))

@@ -5,7 +5,7 @@ from mapfit.data.delimited import DelimitedPiece, Quoting
 from mapfit.data.files import File
 
 
-def inflate(task: tuple[File, str]) -> list[File]:
+def decompress(task: tuple[File, str]) -> list[File]:
     """Decompress a file to the given URI."""
     file, uri = task
     files.write(uri, file.chunks(1 << 22))

@@ -24,10 +24,8 @@ def class_moments(classes: int, pivot: np.ndarray, shard: Shard) -> list[np.ndar
 
     def moments(tile: Block) -> list[np.ndarray]:
         X = tile.X.copy() if sparse.issparse(tile.X) else np.subtract(tile.X, pivot, order="C")
-        first, values = (
-            sums_by_label(X, tile.y, tile.weight, classes),
-            X.data if sparse.issparse(X) else X,
-        )
+        first = sums_by_label(X, tile.y, tile.weight, classes)
+        values = X.data if sparse.issparse(X) else X
         values *= values
         return [first, sums_by_label(X, tile.y, tile.weight, classes)]
 

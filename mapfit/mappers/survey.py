@@ -24,7 +24,7 @@ EXAMPLE_CELLS = 1 << 13
 
 @dataclass(frozen=True)
 class Survey:
-    """Of the labelled rows. Each part is None if there are none, or if it does not apply."""
+    """Statistics of the labelled rows. A field is None if there are none, or it does not apply."""
 
     rows: dict[int, int]
     """All the rows of each shard, labelled or not."""
@@ -55,65 +55,57 @@ class SurveyRequest:
     most_categories: int
 
 
-def survey(asked: SurveyRequest, shard: Shard) -> Survey:
-    total = fold(add, (_survey(shard.index, rows, asked) for rows in shard.rows())) or Survey(
-        {shard.index: 0}
-    )
-    held = {shard.index: len(total.classes.totals) if total.classes else 0}
-    return replace(total, shard_classes=held)
+def survey(request: SurveyRequest, shard: Shard) -> Survey:
+    total = fold(add, (_survey(shard.index, rows, request) for rows in shard.rows()))
+    total = total or Survey({shard.index: 0})
+    n_classes = len(total.classes.totals) if total.classes else 0
+    return replace(total, shard_classes={shard.index: n_classes})
 
 
-def _survey(index: int, everything: Rows, asked: SurveyRequest) -> Survey:
-    rows, counts = everything.labelled(), {index: len(everything)}
+def _survey(index: int, all_rows: Rows, request: SurveyRequest) -> Survey:
+    rows = all_rows.labelled()
+    counts = {index: len(all_rows)}
     if not len(rows):
         return Survey(counts)
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight
-    label, classes = rows.label, None
+    label = rows.label
+    classes = None
     if isinstance(label, Categorical):
         totals = zip(label.values.tolist(), label.totals(), label.totals(weight), strict=False)
         classes = ValueCounts(
             MAX_CLASSES, {value: np.array([count, mass]) for value, count, mass in totals if count}
         )
+    is_sparse = sparse.issparse(rows.numbers)
+    measure = Moments.bounds if is_sparse and not request.measure else Moments.of
     return Survey(
         counts,
-        numbers=(
-            Moments.of if asked.measure or not sparse.issparse(rows.numbers) else Moments.bounds
-        )(rows.numbers),
+        numbers=measure(rows.numbers),
         widths=None if rows.indexed else ValueCounts(1, {rows.numbers.shape[1]: 1}),
         zero_indices=int(rows.indexed and rows.numbers.indices.min(initial=1) == 0),
-        categories=[_tally(column, asked.most_categories) for column in rows.categories],
-        words=[WordCounts.of(bag) for bag in rows.texts] if asked.count_words else None,
+        categories=[
+            ValueCounts(request.most_categories, column.counts()) for column in rows.categories
+        ],
+        words=[WordCounts.of(bag) for bag in rows.texts] if request.count_words else None,
         classes=classes,
         weight=float(weight.sum()),
         weighted_rows=int(np.count_nonzero(weight)),
         weighted_target=float(weight @ label) if isinstance(label, np.ndarray) else 0.0,
         target=Moments.of(label[:, None]) if isinstance(label, np.ndarray) else None,
-        sparse_chunks=int(sparse.issparse(rows.numbers)),
-        examples=None if sparse.issparse(rows.numbers) else _examples(rows),
+        sparse_chunks=int(is_sparse),
+        examples=None if is_sparse else _examples(rows),
     )
 
 
 def _examples(rows: Rows) -> dict[int, Sample]:
     width = rows.numbers.shape[1]
     count = int(np.clip(EXAMPLE_CELLS // max(width, 1), 2, MOST_EXAMPLES))
-    some = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
-    return {
-        width: Sample.of(
-            count, rows.numbers[some], uniform_hash(np.asarray(rows.position)[some], 0)
-        )
-    }
-
-
-def _tally(column: Categorical, limit: int) -> ValueCounts:
-    counts: dict[str, int] = {}
-    for name, count in zip(column.names(), column.totals().tolist(), strict=True):
-        if count:
-            counts[name] = counts.get(name, 0) + count
-    return ValueCounts(limit, counts)
+    chosen = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
+    keys = uniform_hash(np.asarray(rows.position)[chosen], 0)
+    return {width: Sample.of(count, rows.numbers[chosen], keys)}
 
 
 def moments(shard: Shard) -> Moments | None:
-    """Of the encoded features."""
+    """The moments of the encoded features."""
     return fold(add, (Moments.of(block.X) for block in shard))
 
 
@@ -133,14 +125,12 @@ def uses_index_zero(shard: Shard) -> int:
 
 
 def sample_order(shard: Shard, as_number: bool = False) -> Sample | None:
-    """A sample of the column that a hold-out is split by, or of the one that is read
-    `as_number`."""
+    """A sample of the hold-out's order column, or with `as_number` of the first numeric one."""
 
     def sample(rows: Rows) -> Sample:
         order = np.asarray(rows.numbers[:, 0] if as_number else rows.order)
         present = ~np.isnan(order)
-        return Sample.of(
-            ORDER_SAMPLE, order[present], uniform_hash(np.asarray(rows.position)[present], 0)
-        )
+        keys = uniform_hash(np.asarray(rows.position)[present], 0)
+        return Sample.of(ORDER_SAMPLE, order[present], keys)
 
     return fold(add, (sample(rows.labelled()) for rows in shard.rows()))

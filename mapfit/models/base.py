@@ -13,11 +13,11 @@ from mapfit.models.onnx.graph import ExportError, Graph
 
 
 class Predictor(ABC):
-    """By default there is one score for a number or for the second of two classes, and otherwise
-    one for each class; and a classifier's scores are log odds."""
+    """By default a regressor has one score, and a classifier's scores are log odds: one for each
+    class, or with two classes only the second's."""
 
     task: ClassVar[str] = "regress"
-    """What it does if there are no classes."""
+    """The model's task, unless its encoding has classes."""
     compares_float32: ClassVar[bool] = False
     """Whether it compares float32 values with thresholds, so that its graph must not shift them."""
 
@@ -40,7 +40,7 @@ class Predictor(ABC):
         return special.expit(scores * [-1, 1]) if is_binary else special.softmax(scores, axis=1)
 
     def distortion(self, X: Matrix) -> np.ndarray | None:
-        """For an unsupervised model: each row's squared distance from its summary."""
+        """For an unsupervised model: each row's squared distance from its centre or projection."""
         return None
 
     def graph_scores(self, features: Features) -> str:
@@ -52,7 +52,7 @@ class Predictor(ABC):
         return scores
 
     def graph_ranks(self, graph: Graph, scores: str, count: int) -> str:
-        """From `count` scores, one number for each label. The first highest is `decide`'s."""
+        """From `count` scores, one number for each label. Their argmax is what `decide` gives."""
         return scores if count > 1 else graph.Mul(scores, [0.0, 1.0])
 
     def graph_proba(self, graph: Graph, scores: str, count: int) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from mapfit.core.block import Matrix
 from mapfit.core.plain import plain
 from mapfit.core.threads import parallel_map
-from mapfit.data.steps import Step
+from mapfit.data.steps import Step, apply_steps
 from mapfit.models.base import Predictor, VotingPredictor
 from mapfit.models.linear import Linear
 from mapfit.models.mlp import Network
@@ -29,8 +29,8 @@ class Member:
 
     def graph_vote(self, features: Features, outputs: int, is_soft: bool) -> Any:
         """Its prediction, or its vote among the ensemble's classes: a tensor or a constant."""
-        graph, predictor = features.graph, self.predictor
-        if predictor is None:
+        graph = features.graph
+        if (predictor := self.predictor) is None:
             return np.eye(outputs)[self.classes]
         features = functools.reduce(Features.after, self.steps, features)
         scores = predictor.graph_scores(features)
@@ -64,9 +64,7 @@ class Ensemble(VotingPredictor):
         def vote(member: Member) -> np.ndarray:
             if (predictor := member.predictor) is None:
                 return np.ones(1)
-            scores = predictor.scores(
-                functools.reduce(lambda given, step: step.apply(given), member.steps, X)
-            )
+            scores = predictor.scores(apply_steps(member.steps, X))
             if member.classes is None:
                 return predictor.value(scores)[:, None]
             if self.rule == "soft":
@@ -74,19 +72,22 @@ class Ensemble(VotingPredictor):
             return predictor.decide(scores)[:, None] == np.arange(len(member.classes))
 
         total = np.zeros((X.shape[0], self.outputs))
-        for member, share, given in zip(
-            self.members, self.shares, parallel_map(vote, self.members), strict=True
-        ):
-            total[:, slice(None) if member.classes is None else member.classes] += share * given
+        votes = parallel_map(vote, self.members)
+        for member, share, its_vote in zip(self.members, self.shares, votes, strict=True):
+            total[:, slice(None) if member.classes is None else member.classes] += share * its_vote
         return total
 
     def graph_scores(self, features: Features) -> str:
         graph = features.graph
-        votes = (one.graph_vote(features, self.outputs, self.has_proba) for one in self.members)
+        votes = (
+            member.graph_vote(features, self.outputs, self.has_proba) for member in self.members
+        )
         return functools.reduce(graph.Add, map(graph.Mul, votes, self.shares))
 
     def graph_weights(self, width: int) -> int:
-        return sum(one.predictor.graph_weights(width) for one in self.members if one.predictor)
+        return sum(
+            member.predictor.graph_weights(width) for member in self.members if member.predictor
+        )
 
 
 def averaged(members: Sequence[Member]) -> Linear | Network:
@@ -94,13 +95,14 @@ def averaged(members: Sequence[Member]) -> Linear | Network:
 
     A linear mean gets standard errors from how its members differ, so these must be independent.
     """
-    shares, first = _shares(members), members[0].predictor
-    if isinstance(first, Network):
+    shares = _shares(members)
+    if isinstance(first := members[0].predictor, Network):
         networks = [member.predictor for member in members if isinstance(member.predictor, Network)]
         return replace(first, weights=shares @ [network.weights for network in networks])
     linears = [member.predictor for member in members if isinstance(member.predictor, Linear)]
     stacked = np.array([np.vstack([linear.coef, linear.intercept]) for linear in linears])
-    mean, freedom = np.tensordot(shares, stacked, 1), len(members) - 1
+    mean = np.tensordot(shares, stacked, 1)
+    freedom = len(members) - 1
     errors = np.sqrt(np.tensordot(shares, (stacked - mean) ** 2, 1) / freedom) if freedom else None
     return Linear(mean[:-1], mean[-1], linears[0].link, errors, float(freedom))
 

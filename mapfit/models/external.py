@@ -29,15 +29,15 @@ TRUSTED = (
 """Types and modules that may be loaded, besides those that skops trusts and $MAPFIT_TRUST names."""
 
 
-def readable(estimator: Any, X: Matrix) -> Matrix:
-    """The rows in a form that the estimator takes."""
+def takes_sparse(estimator: Any) -> bool:
     from sklearn.utils import get_tags
 
-    if (
-        sparse.issparse(X)
-        and hasattr(estimator, "__sklearn_tags__")
-        and get_tags(estimator).input_tags.sparse
-    ):
+    return hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.sparse
+
+
+def readable(estimator: Any, X: Matrix) -> Matrix:
+    """The rows in a form that the estimator takes."""
+    if sparse.issparse(X) and takes_sparse(estimator):
         return sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)  # With 32-bit indices.
     return dense(X)
 
@@ -47,7 +47,7 @@ def readable(estimator: Any, X: Matrix) -> Matrix:
 class ExternalEstimator(VotingPredictor):
     estimator: Any
     output: str
-    """What it is asked for: a "number", a "label" or its "chances"."""
+    """What it is asked for: a "number", a "label" or "chances", which are probabilities."""
 
     @property
     def has_proba(self) -> bool:
@@ -55,12 +55,12 @@ class ExternalEstimator(VotingPredictor):
 
     def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
         X = readable(self.estimator, X)
-        if self.output == "chances":
+        if self.has_proba:
             return self.estimator.predict_proba(X)
         predicted = np.reshape(self.estimator.predict(X), (-1, 1))
-        return (
-            predicted if self.output == "number" else predicted == self.estimator.classes_
-        ).astype(float)
+        if self.output == "label":
+            predicted = predicted == self.estimator.classes_
+        return predicted.astype(float)
 
     def graph_scores(self, features: Features) -> str:
         import onnx
@@ -69,14 +69,10 @@ class ExternalEstimator(VotingPredictor):
         graph = features.graph
         estimator = self.estimator
         options = None if self.output == "number" else {"zipmap": False}
+        example = np.zeros((1, len(features.centre)), np.float32)
         try:
             with warnings.catch_warnings(action="ignore"):
-                converted = to_onnx(
-                    estimator,
-                    np.zeros((1, len(features.centre)), np.float32),
-                    options=options,
-                    target_opset=OPSETS,
-                )
+                converted = to_onnx(estimator, example, options=options, target_opset=OPSETS)
         except Exception as error:
             raise ExportError(
                 f"skl2onnx cannot convert {type(estimator).__name__}: {str(error)[:200]}"
@@ -85,8 +81,8 @@ class ExternalEstimator(VotingPredictor):
         graph.Identity(features.whole(), name=part.input[0].name)
         graph.nodes += part.node
         graph.constants += part.initializer
-        output = part.output[self.output == "chances"].name
-        if self.output != "chances":
+        output = part.output[1 if self.has_proba else 0].name
+        if not self.has_proba:
             output = graph.Reshape(output, [-1, 1])
         if self.output == "label":
             output = graph.Equal(graph.Cast(output, to=INT64), estimator.classes_)

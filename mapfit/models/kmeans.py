@@ -22,8 +22,10 @@ class Centroids(Predictor):
     mean: np.ndarray
 
     def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
-        middle = self.mean * (not sparse.issparse(X))
-        X, centres = X if sparse.issparse(X) else X - middle, self.centres - middle
+        centres = self.centres
+        if not sparse.issparse(X):  # Centring keeps the digits of columns with a large offset.
+            X = X - self.mean
+            centres = centres - self.mean
         distances = X @ (-2 * centres.T)
         distances += squared_lengths(centres)
         distances += squared_lengths(X)[:, None]

@@ -1,6 +1,7 @@
 """Model and range files for LIBSVM's own svm-predict and svm-scale."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse, special
@@ -23,7 +24,8 @@ def labels(model: Model) -> list[int]:
 
 
 def model_text(model: Model) -> str:
-    svm, classes = _machine(model), labels(model)
+    svm = _support_vectors(model)
+    classes = labels(model)
     kernel = svm.kernel
     lines = [
         f"svm_type {'c_svc' if classes else 'epsilon_svr'}",
@@ -39,16 +41,13 @@ def model_text(model: Model) -> str:
         counts = np.bincount(svm.labels, minlength=len(classes))
         lines += ["label " + " ".join(map(str, classes)), "nr_sv " + " ".join(map(str, counts))]
     if svm.sigmoids is not None and len(classes) == 2:  # LIBSVM couples more classes otherwise.
-        lines += [
-            f"prob{name} {-value!r}"
-            for name, value in zip("AB", svm.sigmoids[:, 0].tolist(), strict=True)
-        ]
+        slope, offset = svm.sigmoids[:, 0].tolist()
+        lines += [f"probA {-slope!r}", f"probB {-offset!r}"]
     lines.append("SV")
-    vectors, base = sparse.csr_matrix(svm.vectors, dtype=float), _base(model)
-    indices, values = (vectors.indices + base).tolist(), vectors.data.tolist()
-    for beta, start, stop in zip(
-        svm.beta.tolist(), vectors.indptr, vectors.indptr[1:], strict=False
-    ):
+    vectors = sparse.csr_matrix(svm.vectors, dtype=float)
+    indices = (vectors.indices + _base(model)).tolist()
+    values = vectors.data.tolist()
+    for beta, (start, stop) in zip(svm.beta.tolist(), pairwise(vectors.indptr), strict=False):
         pairs = (f"{indices[at]}:{values[at]!r}" for at in range(start, stop))
         lines.append(" ".join([*map(repr, beta), *pairs]))
     return "\n".join([*lines, ""])
@@ -72,8 +71,9 @@ def _base(model: Model) -> int:
     return 1 if model.encoding.index_base is None else model.encoding.index_base
 
 
-def _machine(model: Model) -> SupportVectors:
-    encoding, predictor = model.encoding, model.predictor
+def _support_vectors(model: Model) -> SupportVectors:
+    encoding = model.encoding
+    predictor = model.predictor
     if words := [*encoding.schema.categories, *encoding.schema.texts]:
         raise InputError(
             f"LIBSVM's tools cannot encode the column {quote(words[0])}: export to onnx"
@@ -96,13 +96,13 @@ def _machine(model: Model) -> SupportVectors:
 
 def _as_svm(weights: np.ndarray, intercept: np.ndarray, n_classes: int) -> SupportVectors:
     """A linear model as a linear-kernel machine, whose support vectors are its weight vectors."""
+    kernel = Kernel("linear")
     if n_classes == 0:
-        return SupportVectors(
-            Kernel("linear"), weights, None, np.ones((1, 1)), intercept, np.zeros(1)
-        )
+        return SupportVectors(kernel, weights, None, np.ones((1, 1)), intercept, np.zeros(1))
     if n_classes == 2:
-        weights, intercept = np.vstack([0 * weights, weights]), np.append(0.0, intercept)
-    own, (a, b) = np.arange(n_classes), np.triu_indices(n_classes, 1)
-    return SupportVectors(
-        Kernel("linear"), weights, own, signs(own, n_classes), intercept[a] - intercept[b], own
-    )
+        weights = np.vstack([0 * weights, weights])
+        intercept = np.append(0.0, intercept)
+    classes = np.arange(n_classes)
+    first, second = np.triu_indices(n_classes, 1)
+    bias = intercept[first] - intercept[second]
+    return SupportVectors(kernel, weights, classes, signs(classes, n_classes), bias, classes)

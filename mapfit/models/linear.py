@@ -48,6 +48,5 @@ class Linear(Predictor):
             return None
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = -np.abs(np.vstack([self.coef, self.intercept]) / self.errors)
-        return 2 * (
-            special.ndtr(ratio) if np.isinf(self.freedom) else special.stdtr(self.freedom, ratio)
-        )
+        tail = special.ndtr(ratio) if np.isinf(self.freedom) else special.stdtr(self.freedom, ratio)
+        return 2 * tail

@@ -42,14 +42,13 @@ class Model:
 
     @property
     def as_encoding(self) -> Encoding:
-        """A transformer as the start of another model."""
+        """A transformer's encoding followed by its step, for use in front of another model."""
         assert isinstance(self.predictor, Transformation)
         return self.encoding.then(self.predictor.step)
 
-    def scores(self, rows: Rows, notes: Counter[str] | None = None) -> Matrix:
-        return self.predictor.scores(
-            self.encoding.features(rows, notes), self.encoding.excess(rows)
-        )
+    def scores(self, rows: Rows, counts: Counter[str] | None = None) -> Matrix:
+        X = self.encoding.features(rows, counts)
+        return self.predictor.scores(X, self.encoding.excess(rows))
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
         """Predicted numbers, or the numbers of classes or clusters."""
@@ -71,5 +70,5 @@ class Model:
 
     def require_proba(self) -> None:
         if not self.has_proba:
-            remedy = ": train it with probability=true" * ("probability" in self.parameters)
+            remedy = ": train it with probability=true" if "probability" in self.parameters else ""
             raise InputError(f"this {self.learner} gives no probabilities{remedy}")

@@ -26,19 +26,19 @@ class Gaussians(Predictor):
 
     @property
     def constant(self) -> np.ndarray:
-        return (
-            np.log(np.maximum(self.prior, 1e-300))
-            - np.log(2 * np.pi * self.variance).sum(axis=1) / 2
-        )
+        log_prior = np.log(np.maximum(self.prior, 1e-300))
+        return log_prior - np.log(2 * np.pi * self.variance).sum(axis=1) / 2
 
     def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
-        precision, middle = 1 / self.variance.T, self.prior @ self.mean * (not sparse.issparse(X))
-        X, mean = X if sparse.issparse(X) else X - middle, (self.mean - middle).T
+        mean = self.mean.T
+        if not sparse.issparse(X):  # Centring keeps the digits of columns with a large offset.
+            middle = self.prior @ self.mean
+            X = X - middle
+            mean = (self.mean - middle).T
+        precision = 1 / self.variance.T
         squares = (X.multiply(X) if sparse.issparse(X) else X * X) @ precision
-        return (
-            self.constant
-            - (squares - 2 * (X @ (mean * precision)) + (mean**2 * precision).sum(axis=0)) / 2
-        )
+        distances = squares - 2 * (X @ (mean * precision)) + (mean**2 * precision).sum(axis=0)
+        return self.constant - distances / 2
 
     def graph_scores(self, features: Features) -> str:
         graph = features.graph

@@ -19,11 +19,11 @@ from mapfit.core.sampling import Fold
 @plain("row_filter")
 @dataclass(frozen=True)
 class RowFilter:
-    """A Bloom filter with one hash, of the lowest `share` of all 64-bit fingerprints."""
+    """A Bloom filter with one hash. It covers only the lowest `share` of 64-bit fingerprints."""
 
     share: float
     bits: np.ndarray
-    """Eight to a byte."""
+    """Packed, eight to a byte."""
 
     def lacks(self, fingerprints: np.ndarray) -> np.ndarray:
         """Whether each fingerprint is certainly not one of those that were added."""

@@ -43,10 +43,8 @@ class Ids:
     def numbers(self, X: Matrix) -> tuple[np.ndarray, np.ndarray]:
         """Each row's user and item, or -1 for one that training did not see."""
         marks = np.zeros((X.shape[1], 2))
-        marks[self.user_columns, 0], marks[self.item_columns, 1] = (
-            np.arange(1, self.users + 1),
-            np.arange(1, self.items + 1),
-        )
+        marks[self.user_columns, 0] = np.arange(1, self.users + 1)
+        marks[self.item_columns, 1] = np.arange(1, self.items + 1)
         users, items = (X @ marks).T.astype(np.int32) - 1
         return users, items
 
@@ -54,8 +52,10 @@ class Ids:
 @plain("factors")
 @dataclass(frozen=True)
 class Factors(Predictor):
-    """effects + user's factors . item's factors. Factors are stored less their mean, so that an
-    unknown user or item, which has none, is an average one."""
+    """The linear effects, plus the dot product of the user's and the item's factors.
+
+    Factors are stored minus their mean, so an unknown user or item counts as an average one.
+    """
 
     ids: Ids
     effects: Linear
@@ -92,16 +92,14 @@ class Neighbours(Predictor):
 
     @cached_property
     def _tables(self) -> tuple[sparse.csc_matrix, np.ndarray, np.ndarray]:
-        """The ratings by item, and the users' and items' means, each followed by the overall
-        one."""
-        by_item, overall = self.ratings.tocsc(), self.ratings.data.mean()
+        """The ratings by item, the users' means and the items'. Index -1 is the overall mean."""
+        by_item = self.ratings.tocsc()
+        overall = self.ratings.data.mean()
 
         def means(table: Matrix, axis: int) -> np.ndarray:
             counts = np.diff(table.indptr)
-            return np.append(
-                np.where(counts, np.ravel(table.sum(axis)) / np.maximum(counts, 1), overall),
-                overall,
-            )
+            own = np.ravel(table.sum(axis)) / np.maximum(counts, 1)
+            return np.append(np.where(counts, own, overall), overall)
 
         return by_item, means(self.ratings, 1), means(by_item, 0)
 
@@ -115,9 +113,9 @@ class Neighbours(Predictor):
         by_item, user_means, item_means = self._tables
         is_known = np.append(np.diff(self.ratings.indptr) > 0, False)[users]
         out = np.where(is_known, user_means[users], item_means[items])
-        asked = np.flatnonzero(is_known & (items >= 0))
+        pending = np.flatnonzero(is_known & (items >= 0))
         tables = [(table.indptr, table.indices, table.data) for table in (self.ratings, by_item)]
-        parts = np.array_split(asked[np.argsort(users[asked], kind="stable")], 4 * budget())
+        parts = np.array_split(pending[np.argsort(users[pending], kind="stable")], 4 * budget())
         parallel_map(
             lambda part: _add_neighbours(*tables, user_means, self.k, users, items, part, out),
             parts,
@@ -135,10 +133,8 @@ def every_item(predictor: Predictor | None, ids: Ids, X: Matrix) -> np.ndarray:
                 [share * every_item(member.predictor, ids, X) for share, member in pairs], axis=0
             )
         case Factors(factors=factors):
-            return (
-                every_item(predictor.effects, ids, X)
-                + (factors[users] * (users >= 0)[:, None]) @ factors[ids.users :].T
-            )
+            user_factors = factors[users] * (users >= 0)[:, None]
+            return every_item(predictor.effects, ids, X) + user_factors @ factors[ids.users :].T
         case Neighbours():
             items = np.tile(np.arange(ids.items, dtype=np.int32), len(users))
             return predictor.of_pairs(np.repeat(users, ids.items), items).reshape(len(users), -1)
@@ -158,17 +154,19 @@ def _add_neighbours(
     k: int,
     users: np.ndarray,
     items: np.ndarray,
-    asked: np.ndarray,
+    pending: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The `asked` rows are sorted by user, so each user's similarities are computed once."""
+    """The `pending` rows are sorted by user, so each user's similarities are computed once."""
     starts, raters, ratings = by_item
-    shared, squares, last = np.zeros(len(means)), np.zeros(len(means)), -1
+    shared, squares = np.zeros(len(means)), np.zeros(len(means))
+    last_user = -1
     best, deviations = np.empty(k + 1), np.empty(k + 1)
-    for row in asked:
+    for row in pending:
         user = users[row]
-        if user != last:
-            shared[:], squares[:], last = 0, 0, user
+        if user != last_user:
+            last_user = user
+            shared[:], squares[:] = 0, 0
             for own in range(by_user[0][user], by_user[0][user + 1]):
                 item, rating = by_user[1][own], by_user[2][own]
                 for at in range(np.uint64(starts[item]), np.uint64(starts[item + 1])):
@@ -177,10 +175,11 @@ def _add_neighbours(
         best[:], deviations[:] = 0, 0
         for at in range(starts[items[row]], starts[items[row] + 1]):
             other = raters[at]
-            likeness, place = shared[other] / max(shared[other] + squares[other], 1.0), k
-            while place > 0 and best[place - 1] < likeness and other != user:
+            similarity = shared[other] / max(shared[other] + squares[other], 1.0)
+            place = k
+            while place > 0 and best[place - 1] < similarity and other != user:
                 best[place], deviations[place] = best[place - 1], deviations[place - 1]
                 place -= 1
-            best[place], deviations[place] = likeness, ratings[at] - means[other]
+            best[place], deviations[place] = similarity, ratings[at] - means[other]
         if best[0] > 0:
             out[row] += (best[:k] * deviations[:k]).sum() / best[:k].sum()

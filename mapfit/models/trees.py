@@ -15,7 +15,7 @@ from mapfit.models.onnx.graph import ExportError
 
 CELLS = 1 << 19
 MOST_NODES = 200_000
-"""In a graph."""
+"""The most that an ONNX graph may hold."""
 
 
 @plain("trees")
@@ -35,13 +35,12 @@ class Trees(VotingPredictor):
 
     @classmethod
     def of(cls, tree: Any, columns: np.ndarray, outputs: int) -> "Trees":
-        """From scikit-learn's `tree_`, grown depth first, whose values are these of the outputs."""
+        """From scikit-learn's `tree_`, grown depth first. Its values go to these `columns`."""
         is_leaf = tree.children_left < 0
         values = np.zeros((is_leaf.sum(), outputs), np.float32 if outputs > 1 else float)
         values[:, columns] = tree.value[is_leaf, 0]
-        cut = tree.threshold.astype(
-            np.float32
-        )  # Rounded down, it divides float32 values as before.
+        # A threshold that is rounded down splits float32 values exactly as before.
+        cut = tree.threshold.astype(np.float32)
         cut = np.where(cut > tree.threshold, np.nextafter(cut, np.float32(-np.inf)), cut)
         link = np.where(is_leaf, np.cumsum(is_leaf) - 1, tree.children_right).astype(np.int32)
         feature = np.where(is_leaf, -1, tree.feature).astype(np.int32)
@@ -54,19 +53,13 @@ class Trees(VotingPredictor):
         )
 
     def scores(self, X: Matrix, excess: np.ndarray | None = None) -> Matrix:
-        out, step = np.zeros((X.shape[0], self.values.shape[1])), max(1, CELLS // X.shape[1])
+        out = np.zeros((X.shape[0], self.values.shape[1]))
+        step = max(1, CELLS // X.shape[1])
+        trees = (self.sizes, self.feature, self.threshold, self.link, self.values)
 
         def add(start: int) -> None:
             rows = np.ascontiguousarray(dense(some_rows(X, slice(start, start + step))), np.float32)
-            _add_leaves(
-                rows,
-                self.sizes,
-                self.feature,
-                self.threshold,
-                self.link,
-                self.values,
-                out[start : start + step],
-            )
+            _add_leaves(rows, *trees, out[start : start + step])
 
         parallel_map(add, range(0, len(out), step))
         return out / len(self.sizes)
@@ -121,4 +114,5 @@ def _add_leaves(
                 node = node + 1 if X[row, feature[node]] <= threshold[node] else root + link[node]
             for output in range(out.shape[1]):
                 out[row, output] += values[first_leaf + link[node], output]
-        root, first_leaf = root + sizes[tree, 0], first_leaf + sizes[tree, 1]
+        root += sizes[tree, 0]
+        first_leaf += sizes[tree, 1]

@@ -7,10 +7,14 @@ import numpy as np
 from mapfit.core.block import Block, join
 
 
+def smallest(keys: np.ndarray, count: int) -> np.ndarray:
+    """The indices of the `count` smallest keys, in no particular order."""
+    return np.argpartition(keys, count)[:count] if len(keys) > count else np.arange(len(keys))
+
+
 @dataclass(frozen=True)
 class Lowest:
-    """Up to `limit` rows of each class: those with the lowest keys, ties going to the earlier
-    row."""
+    """The `limit` rows of each class that have the lowest keys. Ties go to the earlier row."""
 
     limit: int
     rows: Block
@@ -26,9 +30,8 @@ class Lowest:
         return cls(limit, rows[chosen], keys[chosen])
 
     def merge(self, other: "Lowest") -> "Lowest":
-        return Lowest.of(
-            self.limit, join([self.rows, other.rows]), np.append(self.keys, other.keys)
-        )
+        rows = join([self.rows, other.rows])
+        return Lowest.of(self.limit, rows, np.append(self.keys, other.keys))
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,13 @@ class Sample:
 
     @classmethod
     def of(cls, limit: int, values: np.ndarray, keys: np.ndarray) -> "Sample":
-        some = np.argpartition(keys, limit)[:limit] if len(keys) > limit else np.arange(len(keys))
-        chosen = some[np.argsort(keys[some])]
+        chosen = smallest(keys, limit)
+        chosen = chosen[np.argsort(keys[chosen])]
         return cls(limit, values[chosen], keys[chosen])
 
     def merge(self, other: "Sample") -> "Sample":
-        return Sample.of(
-            self.limit,
-            np.concatenate([self.values, other.values]),
-            np.append(self.keys, other.keys),
-        )
+        values = np.concatenate([self.values, other.values])
+        return Sample.of(self.limit, values, np.append(self.keys, other.keys))
 
 
 @dataclass(frozen=True)

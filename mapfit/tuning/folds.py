@@ -149,10 +149,8 @@ def _periods(session: Session, shards: list[Shard], count: int, column: str) -> 
 def _sizes(shard: Shard) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for rows in shard.rows():
-        column = rows.categories[0]
-        for name, count in zip(column.names(), column.totals().tolist(), strict=True):
-            sizes[name] += count
-    return +sizes
+        sizes.update(rows.categories[0].counts())
+    return sizes
 
 
 def _balanced(sizes: Counter[str], count: int) -> dict[str, int]:

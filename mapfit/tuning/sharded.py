@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils import get_tags
 
 from mapfit.core.block import Block, dense, join
 from mapfit.core.errors import InputError
@@ -18,7 +17,7 @@ from mapfit.driver.job import Job
 from mapfit.engines import Session
 from mapfit.learners.base import DataNeeds
 from mapfit.learners.batched_fit import Trained, attempt, can_share_folds, fit_many
-from mapfit.models.external import readable
+from mapfit.models.external import readable, takes_sparse
 from mapfit.models.model import Model
 from mapfit.reducers import concatenate
 from mapfit.tuning import in_memory, scorers
@@ -121,9 +120,8 @@ class ShardedSearch:
         members = []
         for one in group:
             member = self._sole_member(one)
-            has_tags = hasattr(member, "__sklearn_tags__")
-            takes_sparse = has_tags and get_tags(member).input_tags.sparse
-            members.append(Candidate.of(one.number, member, {"sparse": is_sparse and takes_sparse}))
+            options = {"sparse": is_sparse and takes_sparse(member)}
+            members.append(Candidate.of(one.number, member, options))
         size = self.whole.profile.size
         return in_memory.run(self.session, load, len(jobs), self._parallelism, members, done, size)
 

@@ -16,12 +16,12 @@ from mapfit.models.svm import SupportVectors
 MARGIN = 1e-3
 """The most that a score may differ: this much, or this share of the score if that is more."""
 PROBES = 256
-"""The most rows of each half."""
+"""The most test rows of each of the two kinds."""
 
 
 class GraphCheck:
-    """Half the rows have numbers from training. The others are drawn around them, and some of all
-    have missing and unknown values."""
+    """Test rows for a model's graph. Half have numbers from training, and half have random ones
+    around the mean. Missing and unknown values are among them."""
 
     def __init__(self, model: Model, inputs: Inputs) -> None:
         encoding = model.encoding
@@ -43,31 +43,31 @@ class GraphCheck:
             words = self._random.choice(np.append(vocabulary.words, ""), (count, 12))
             self._strings[f"words_{place}"] = words
             bags.append(BagOfWords.of(pa.array(map(" ".join, words))))
-        rows = Rows(
-            self._numbers, [Categorical(np.arange(count), column) for column in columns], bags
-        )
+        categories = [Categorical(np.arange(count), column) for column in columns]
+        rows = Rows(self._numbers, categories, bags)
         with np.errstate(all="ignore"):
             self.scores = dense(model.scores(rows))
 
     def error(self, graph: bytes, inputs: Inputs) -> float:
         """The largest difference in score, or infinity if a label differs far from a boundary."""
-        model, scores = self._model, self.scores
+        model = self._model
+        scores = self.scores
         outputs = _run(graph, inputs.of_numbers(self._numbers) | self._strings)
         has_labels = model.task in ("classify", "cluster")
         with np.errstate(all="ignore"):
-            ours = model.decide(scores) if model.task == "regress" else scores
-            theirs = outputs[has_labels].astype(float)
+            expected = model.decide(scores) if model.task == "regress" else scores
+            actual = outputs[1 if has_labels else 0].astype(float)
             # Near zero a score is judged against 1, unless the usual scores are far from that.
-            usual = 1.0 if model.task == "classify" else np.median(np.abs(ours[: self._half]))
-            unit = np.maximum(np.abs(ours), min(usual, max(1.0, usual / 100))) + 1e-30
-            errors = np.where(np.abs(ours) > 1e37, 0, np.abs(theirs - ours) / unit)
+            usual = 1.0 if model.task == "classify" else np.median(np.abs(expected[: self._half]))
+            unit = np.maximum(np.abs(expected), min(usual, max(1.0, usual / 100))) + 1e-30
+            errors = np.where(np.abs(expected) > 1e37, 0, np.abs(actual - expected) / unit)
         worst = float(np.nan_to_num(errors, nan=np.inf).max())
         if not has_labels:
             return worst
         nudges = MARGIN * unit * np.random.default_rng(0).choice([-1, 1], (8, *scores.shape))
         decided = model.decide(scores)
         is_clear = np.all(
-            [model.decide(near) == decided for near in (theirs, *(scores + nudges))], axis=0
+            [model.decide(near) == decided for near in (actual, *(scores + nudges))], axis=0
         )
         agree = outputs[0] == output_labels(model, scores.shape[1])[decided]
         return worst if agree[is_clear].all() else np.inf
@@ -82,18 +82,18 @@ class GraphCheck:
         return np.where(encoding.deviation > 100, np.round(numbers), numbers)
 
     def _drawn_numbers(self) -> np.ndarray:
-        encoding, predictor = self._model.encoding, self._model.predictor
+        encoding = self._model.encoding
+        predictor = self._model.predictor
         width = len(encoding.mean)
         noise = self._random.standard_normal((self._half, width))
         numbers = encoding.mean + encoding.deviation * noise
         if isinstance(predictor, SupportVectors) and len(predictor.beta) and not encoding.steps:
             # Far from every support vector an RBF score is only the bias, which proves nothing.
-            some = self._random.integers(len(predictor.beta), size=self._half // 2)
-            scaled = dense(predictor.vectors[some])[:, :width]
-            scale, offset = encoding.scaling.scale, encoding.scaling.offset
-            numbers[1::2] = scaled * (1 if scale is None else scale) + (
-                0 if offset is None else offset
-            )
+            chosen = self._random.integers(len(predictor.beta), size=self._half // 2)
+            scaled = dense(predictor.vectors[chosen])[:, :width]
+            scale = 1 if encoding.scaling.scale is None else encoding.scaling.scale
+            offset = 0 if encoding.scaling.offset is None else encoding.scaling.offset
+            numbers[1::2] = scaled * scale + offset
         numbers[0, ::2] = np.nan
         return np.asarray(numbers)
 

@@ -1,4 +1,4 @@
-"""Exporting a model for phones: the plainest graph that gives the model's answers."""
+"""Exporting a model for phones: the simplest graph that gives the model's answers."""
 
 import json
 from dataclasses import replace
@@ -25,10 +25,11 @@ def export(model: Model) -> tuple[bytes, dict[str, Any]]:
         raise ExportError(
             f"its graph would hold {weights:,} weights, above the limit of {MAX_WEIGHTS:,}"
         )
-    plain = Inputs.of(encoding, keeps_values=model.predictor.compares_float32)
-    check = GraphCheck(model, plain)
-    attempts: list[tuple[Any, Inputs]] = [(np.float32, plain), (np.float64, plain)]
-    attempts += [(np.float64, replace(plain, has_remainders=True))] * bool(len(encoding.mean))
+    basic = Inputs.of(encoding, keeps_values=model.predictor.compares_float32)
+    check = GraphCheck(model, basic)
+    attempts: list[tuple[Any, Inputs]] = [(np.float32, basic), (np.float64, basic)]
+    if len(encoding.mean):
+        attempts.append((np.float64, replace(basic, has_remainders=True)))
     for dtype, inputs in attempts:
         about = inputs.described() | {"precision": np.dtype(dtype).name, "margin": MARGIN}
         with np.errstate(over="ignore"):

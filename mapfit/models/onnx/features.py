@@ -16,11 +16,11 @@ NUDGE = 1e-6
 
 @dataclass(frozen=True)
 class _Part:
-    """Some features: a dense tensor, or the places of their ones, where `width` stands for none."""
+    """Some features: a dense tensor, or the indices of one-hot ones, where `width` means none."""
 
     tensor: str
     width: int
-    is_places: bool = False
+    is_indices: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,20 @@ class Features:
 
     @classmethod
     def of(cls, graph: Graph, inputs: Inputs, centred: bool) -> "Features":
-        """Trees need the numbers exact, and not `centred`."""
-        encoding, offsets = inputs.encoding, inputs.offsets
+        """Trees compare exact numbers with thresholds, so theirs must not be `centred`."""
+        encoding = inputs.encoding
+        offsets = inputs.offsets
         numbers = cls(graph, [], np.zeros(0), np.zeros(0))
         if count := len(encoding.mean):
-            middle = (encoding.mean - offsets).astype(graph.dtype).astype(float) * centred
+            mean = encoding.mean - offsets
+            middle = mean.astype(graph.dtype).astype(float) if centred else np.zeros(count)
             raw = graph.Cast(graph.input("numbers", FLOAT, count), to=graph.real)
             if inputs.has_remainders:
                 remainders = graph.input("remainders", FLOAT, count)
                 raw = graph.Add(raw, graph.Cast(remainders, to=graph.real))
-            filled = graph.Where(
-                graph.IsNaN("numbers"), encoding.mean - offsets - middle, graph.Sub(raw, middle)
-            )
-            numbers = cls(graph, [_Part(filled, count)], middle + offsets, np.abs(middle)).after(
-                encoding.scaling
-            )
+            filled = graph.Where(graph.IsNaN("numbers"), mean - middle, graph.Sub(raw, middle))
+            numbers = cls(graph, [_Part(filled, count)], middle + offsets, np.abs(middle))
+            numbers = numbers.after(encoding.scaling)
         if encoding.categories:
             graph.input("categories", STRING, len(encoding.categories))
         parts = [*numbers.parts]
@@ -65,24 +64,17 @@ class Features:
         return features
 
     def after(self, step: Step) -> "Features":
-        graph, centre, size = self.graph, self.centre, self.size
+        graph = self.graph
+        centre, size = self.centre, self.size
         zeros = np.zeros(step.width(len(centre)))
         match step:
             case Scaling(scale=scale):
                 scale = np.ones(len(centre)) if scale is None else scale
-                return Features(
-                    graph,
-                    [_Part(graph.Div(self.dense(), scale), len(centre))],
-                    step.apply(centre),
-                    size / scale,
-                )
+                part = _Part(graph.Div(self.dense(), scale), len(centre))
+                return Features(graph, [part], step.apply(centre), size / scale)
             case Projection():
-                return Features(
-                    graph,
-                    [_Part(self.times(step.matrix), len(zeros))],
-                    step.apply(centre),
-                    size @ np.abs(step.matrix),
-                )
+                part = _Part(self.times(step.matrix), len(zeros))
+                return Features(graph, [part], step.apply(centre), size @ np.abs(step.matrix))
             case Binarising():
                 cut = step.threshold - centre
                 is_above = graph.Greater(self.dense(), cut + NUDGE * (np.abs(cut) + size))
@@ -102,36 +94,31 @@ class Features:
     def dense(self) -> str:
         graph = self.graph
 
-        def spread(part: _Part) -> str:
+        def one_hot(part: _Part) -> str:
             is_set = graph.Equal(graph.Unsqueeze(part.tensor, [2]), np.arange(part.width))
             return graph.ReduceSum(graph.Cast(is_set, to=graph.real), [1], keepdims=0)
 
-        return graph.Concat(
-            *(spread(part) if part.is_places else part.tensor for part in self.parts), axis=1
-        )
+        tensors = (one_hot(part) if part.is_indices else part.tensor for part in self.parts)
+        return graph.Concat(*tensors, axis=1)
 
     def whole(self) -> str:
         """The true features, centre included, in float32."""
         return self.graph.Cast(self.graph.Add(self.dense(), self.centre), to=FLOAT)
 
     def times(self, matrix: np.ndarray) -> str:
-        ends = np.cumsum([part.width for part in self.parts])
-        return self._sum(
-            [
-                self._times(part, matrix[end - part.width : end])
-                for part, end in zip(self.parts, ends, strict=True)
-            ]
-        )
+        slices = np.split(matrix, np.cumsum([part.width for part in self.parts]))
+        return self._sum(list(map(self._times, self.parts, slices)))
 
     def affine(self, matrix: np.ndarray, bias: np.ndarray) -> str:
         """The true features, centre included, times a matrix, plus a bias."""
         return self.graph.Add(self.times(matrix), bias + self.centre @ matrix)
 
     def squared_distances(self, points: np.ndarray) -> str:
-        graph, points = self.graph, points - self.centre
+        graph = self.graph
+        points = points - self.centre
         lengths = [
             self._times(part, np.ones((part.width, 1)))
-            if part.is_places
+            if part.is_indices
             else graph.ReduceSumSquare(part.tensor, axes=[1])
             for part in self.parts
         ]
@@ -141,11 +128,10 @@ class Features:
 
     def _times(self, part: _Part, matrix: np.ndarray) -> str:
         graph = self.graph
-        if not part.is_places:
+        if not part.is_indices:
             return graph.MatMul(part.tensor, matrix)
-        return graph.ReduceSum(
-            graph.Gather(np.pad(matrix, ((0, 1), (0, 0))), part.tensor), [1], keepdims=0
-        )
+        padded = np.pad(matrix, ((0, 1), (0, 0)))  # The index `width` picks this row of zeros.
+        return graph.ReduceSum(graph.Gather(padded, part.tensor), [1], keepdims=0)
 
     def _sum(self, terms: list[Any]) -> str:
         return terms[0] if len(terms) == 1 else self.graph.Add(terms[0], self._sum(terms[1:]))
@@ -159,7 +145,7 @@ def _category(graph: Graph, place: int, values: list[str], others: dict[str, int
         values_int64s=[*range(len(values)), *others.values()],
         default_int64=len(values),
     )
-    return _Part(places, len(values), is_places=True)
+    return _Part(places, len(values), is_indices=True)
 
 
 def _text(graph: Graph, place: int, words: Vocabulary) -> _Part:
@@ -176,7 +162,6 @@ def _text(graph: Graph, place: int, words: Vocabulary) -> _Part:
     values = graph.Cast(counts, to=graph.real)
     if words.idf is not None:
         values = graph.Mul(values, words.idf)
-        values = graph.Div(
-            values, graph.Sqrt(graph.Max(graph.ReduceSumSquare(values, axes=[1]), 1.0))
-        )
+        length = graph.Sqrt(graph.Max(graph.ReduceSumSquare(values, axes=[1]), 1.0))
+        values = graph.Div(values, length)
     return _Part(values, words.size)

@@ -1,4 +1,4 @@
-"""What a graph takes, and the one rule by which every client makes that of a raw row."""
+"""A graph's inputs, and the rule by which every client computes them from a raw row."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -47,13 +47,13 @@ class Inputs:
         # A whole offset leaves whole numbers, such as seconds, which float32 holds exactly.
         middle = np.where(encoding.deviation >= 1, np.round(encoding.mean), encoding.mean)
         offsets = np.where(is_far & (not keeps_values), middle, 0.0)
-        return cls(
-            encoding, offsets, [_spellings(encoding, at) for at in range(len(encoding.lookups))]
-        )
+        spellings = [_spellings(encoding, at) for at in range(len(encoding.lookups))]
+        return cls(encoding, offsets, spellings)
 
     def described(self) -> dict[str, Any]:
         """The manifest's `onnx` entry."""
-        encoding, schema = self.encoding, self.encoding.schema
+        encoding = self.encoding
+        schema = encoding.schema
         return {
             "numbers": schema.numbers if schema.is_named else len(encoding.mean),
             "dates": schema.date_features,
