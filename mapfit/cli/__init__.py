@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
 import gc
+import importlib
 import os
 import shlex
 import signal
@@ -13,24 +14,14 @@ from typing import NoReturn
 import click
 
 import mapfit
-from mapfit.cli import (
-    console,
-    device,
-    evaluate,
-    export,
-    jobs,
-    models,
-    predict,
-    promote,
-    recommend,
-    serve,
-    shard,
-    show,
-    token,
-    train,
-    tune,
-)
+from mapfit.cli import console
 from mapfit.core.errors import InputError, MapfitError
+
+COMMANDS = (
+    *("train", "tune", "shard", "jobs", "predict", "evaluate", "recommend"),
+    *("show", "models", "promote", "export", "serve", "token", "device"),
+)
+"""Each is a function in the module of the same name."""
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -39,23 +30,8 @@ def cli() -> None:
     """Train models by map and reduce, on local cores, Spark or Hadoop."""
 
 
-for command in (
-    train.train,
-    tune.tune,
-    shard.shard,
-    jobs.jobs,
-    predict.predict,
-    evaluate.evaluate,
-    recommend.recommend,
-    show.show,
-    models.models,
-    promote.promote,
-    export.export,
-    serve.serve,
-    token.token,
-    device.device,
-):
-    assert command.callback is not None
+for name in COMMANDS:
+    command = getattr(importlib.import_module(f"mapfit.cli.{name}"), name)
     command.callback = console.with_clean_json(command.callback)
     cli.add_command(command)
 
@@ -90,7 +66,11 @@ def _fail(message: str, status: int) -> int:
 def _with_mrjob_options(arguments: Sequence[str]) -> list[str]:
     from mapfit.engines.mrjob import split_arguments
 
-    own = {"-h", "--help", *(name for option in tune.tune.params for name in option.opts)}
+    own = {
+        "-h",
+        "--help",
+        *(name for option in cli.commands["tune"].params for name in option.opts),
+    }
     ours, theirs = split_arguments(arguments, own)
     return [*ours, "--mrjob", shlex.join(theirs)] if theirs else ours
 

@@ -28,7 +28,7 @@ class Block:
     position: np.ndarray
     """Each row's place in the whole input. It identifies the row on every engine."""
     cell: int = 0
-    """In cross-validation, the cell that all these rows are of."""
+    """In cross-validation, the cell that all these rows belong to. See `data.cells`."""
 
     def __len__(self) -> int:
         return len(self.position)
@@ -39,13 +39,16 @@ class Block:
         )
 
     def tiles(self, least: int = 0) -> Iterator["Block"]:
-        """The rows in float64, in pieces small enough to be read twice from cache."""
-        is_sparse, width = sparse.issparse(self.X), max(self.X.shape[1], 8)
-        step = (
-            max(SPARSE_TILE_ROWS, 4 * width)
-            if is_sparse
-            else max(256, least, TILE_BYTES // (8 * width))
-        )
+        """The rows in float64, in pieces small enough to be read twice from cache.
+
+        Dense pieces, apart from the last, have at least `least` rows.
+        """
+        is_sparse = sparse.issparse(self.X)
+        width = max(self.X.shape[1], 8)
+        if is_sparse:
+            step = max(SPARSE_TILE_ROWS, 4 * width)
+        else:
+            step = max(256, least, TILE_BYTES // (8 * width))
         for start in range(0, len(self), step):
             tile = self[start : start + step]
             yield tile if is_sparse else replace(tile, X=np.asarray(tile.X, np.float64))
@@ -56,21 +59,17 @@ def some_rows(X: Matrix, rows: slice | np.ndarray) -> Matrix:
     if not (sparse.issparse(X) and isinstance(rows, slice) and rows.step is None):
         return X[rows]
     start, stop, _ = rows.indices(X.shape[0])
-    part, stored = (
-        sparse.csr_matrix((stop - start, X.shape[1])),
-        slice(X.indptr[start], X.indptr[stop]),
-    )
+    stored = slice(X.indptr[start], X.indptr[stop])
+    part = sparse.csr_matrix((stop - start, X.shape[1]))
     part.data, part.indices = X.data[stored], X.indices[stored]
     part.indptr = X.indptr[start : stop + 1] - X.indptr[start]
     return part
 
 
 def squared_lengths(X: Matrix) -> np.ndarray:
-    return (
-        np.asarray(X.multiply(X).sum(axis=1)).ravel()
-        if sparse.issparse(X)
-        else np.einsum("ij,ij->i", X, X)
-    )
+    if sparse.issparse(X):
+        return np.asarray(X.multiply(X).sum(axis=1)).ravel()
+    return np.einsum("ij,ij->i", X, X)
 
 
 def stack(matrices: Sequence[Matrix]) -> Matrix:

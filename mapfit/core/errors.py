@@ -31,10 +31,10 @@ class FitWarning(UserWarning):
 def require(module: str, extra: str, reason: str = "") -> None:
     """Say what to install, and for what `reason`, unless `module` can be imported."""
     if find_spec(module) is None:
-        lack = f"{module} is not installed"
+        prefix = f"{reason}, but " if reason else ""
         raise MissingExtraError(
-            f"{f'{reason}, but {lack}' if reason else lack}: install mapfit with its '{extra}'"
-            f" extra (pip install '.[{extra}]' in a checkout)"
+            f"{prefix}{module} is not installed: install mapfit with its '{extra}' extra"
+            f" (pip install '.[{extra}]' in a checkout)"
         )
 
 

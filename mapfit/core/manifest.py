@@ -14,9 +14,8 @@ MANIFEST, ARRAYS, ONNX = "manifest.json", "arrays.safetensors", "model.onnx"
 def seal(manifest: dict[str, Any]) -> dict[str, Any]:
     """The manifest with a checksum of all its other entries."""
     rest = {key: value for key, value in manifest.items() if key != "checksum"}
-    return rest | {
-        "checksum": hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
-    }
+    checksum = hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
+    return rest | {"checksum": checksum}
 
 
 def parse(name: str, data: bytes) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from mapfit.core.jit import reordered
 
 
 def matmul(X: Matrix, columns: np.ndarray) -> np.ndarray:
+    """`X @ columns`."""
     if not sparse.issparse(X):
         return (columns.T @ X.T).T  # Each column of the result is contiguous.
     out = np.zeros((X.shape[0], columns.shape[1]))
@@ -19,13 +20,12 @@ def matmul(X: Matrix, columns: np.ndarray) -> np.ndarray:
 
 
 def rmatmul(X: Matrix, columns: np.ndarray, data: np.ndarray | None = None) -> np.ndarray:
-    """`data`, if given, takes the place of a CSR matrix's values."""
+    """`X.T @ columns`. `data`, if given, takes the place of a CSR matrix's values."""
     if not sparse.issparse(X):
         return (columns.T @ X).T
     out = np.zeros((X.shape[1], columns.shape[1]))
-    _transposed_times(
-        X.indptr, X.indices, X.data if data is None else data, np.ascontiguousarray(columns), out
-    )
+    data = X.data if data is None else data
+    _transposed_times(X.indptr, X.indices, data, np.ascontiguousarray(columns), out)
     return out
 
 
@@ -43,9 +43,9 @@ def _times(
             out[row, 0] = total
             continue
         for at in stored:
-            value, place = data[at], np.uint32(indices[at])
+            value, index = data[at], np.uint32(indices[at])
             for column in range(out.shape[1]):
-                out[row, column] += value * columns[place, column]
+                out[row, column] += value * columns[index, column]
 
 
 @reordered
@@ -54,12 +54,13 @@ def _transposed_times(
 ) -> None:
     flat = out.ravel()
     for row in range(len(columns)):
-        stored, factor = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])), columns[row, 0]
+        stored = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
+        factor = columns[row, 0]
         if out.shape[1] > 1:
             for at in stored:
-                value, place = data[at], np.uint32(indices[at])
+                value, index = data[at], np.uint32(indices[at])
                 for column in range(out.shape[1]):
-                    out[place, column] += value * columns[row, column]
+                    out[index, column] += value * columns[row, column]
         elif factor != 0:
             for at in stored:
                 flat[np.uint32(indices[at])] += data[at] * factor

@@ -27,7 +27,8 @@ def plain(name: str) -> Callable[[T], T]:
     """
 
     def register(cls: T) -> T:
-        _classes[name], _names[cls] = cls, name
+        _classes[name] = cls
+        _names[cls] = name
         return cls
 
     return register

@@ -7,7 +7,7 @@ import numpy as np
 from mapfit.core.plain import plain
 
 HOLD_OUT, CROSS_VALIDATION, THINNING = 1 << 64, 2 << 64, 3 << 64
-"""Added to their seeds, so that a learner with the same seed does not draw the same rows."""
+"""Added to the seed for each of these uses, so that one seed draws other rows for each."""
 
 
 def uniform_hash(position: np.ndarray, seed: int) -> np.ndarray:

@@ -26,7 +26,8 @@ NARROW_BYTES = 64
 
 class Lanes(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype = dtype
+        self.count = count
         super().__init__(f"Lanes({dtype}, {count})")
 
 
@@ -48,9 +49,8 @@ def _loader(size: int) -> Any:
 
         def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
             vector = context.get_value_type(lanes)
-            return builder.load(
-                _address(context, builder, array, args[0], args[1], vector), align=4
-            )
+            address = _address(context, builder, array, args[0], args[1], vector)
+            return builder.load(address, align=4)
 
         return lanes(array, types.intp), emit
 
@@ -90,8 +90,8 @@ def _lanewise(operation: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
             if isinstance(kind, Lanes):
                 return value
             scalar = context.cast(builder, value, kind, lanes.dtype)
-            one = builder.insert_element(blank, scalar, ir.IntType(32)(0))
-            return builder.shuffle_vector(one, blank, first)
+            first_lane = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+            return builder.shuffle_vector(first_lane, blank, first)
 
         return operation(builder, *map(broadcast, args, operands))
 

@@ -74,7 +74,7 @@ class Cache:
 
     def __init__(self, folder: Path | None, memory: int) -> None:
         self._folder = folder
-        self._room = memory
+        self._free_bytes = memory
         self._held: dict[str, tuple[list[Any], int]] = {}
         """Each entry's chunks and bytes, by its name: OWNER-KEY."""
         self._mapped: dict[str, list[Any]] = {}
@@ -92,7 +92,7 @@ class Cache:
             yield from chunks
             return
         held: list[T] | None = []
-        taken = 0
+        reserved = 0
         spill = _Spill(path)
         try:
             for chunk in make():
@@ -100,21 +100,21 @@ class Cache:
                 size = sum(part.nbytes for part in parts)
                 if held is not None and self._reserve(size):
                     held.append(chunk)
-                    taken += size
+                    reserved += size
                 else:
                     for earlier in held or ():
                         spill.write(_pack(earlier))
                     spill.write(parts)
-                    self._reserve(-taken)
+                    self._reserve(-reserved)
                     held = None
-                    taken = 0
+                    reserved = 0
                 yield chunk
             if held is None:
                 spill.finish()
-            elif self._held.setdefault(name, (held, taken))[0] is held:
-                taken = 0
+            elif self._held.setdefault(name, (held, reserved))[0] is held:
+                reserved = 0
         finally:
-            self._reserve(-taken)
+            self._reserve(-reserved)
             spill.abandon()
 
     def keep_only(self, owners: Collection[str]) -> None:
@@ -128,7 +128,7 @@ class Cache:
                 return
             self._owners = owners
             for name in unowned(self._held):
-                self._room += self._held.pop(name)[1]
+                self._free_bytes += self._held.pop(name)[1]
             for name in unowned(self._mapped):
                 del self._mapped[name]
         if self._folder:
@@ -137,8 +137,8 @@ class Cache:
 
     def _reserve(self, size: int) -> bool:
         with self._lock:
-            if fits := size <= self._room:
-                self._room -= size
+            if fits := size <= self._free_bytes:
+                self._free_bytes -= size
             return fits
 
     def _load(self, path: Path) -> list[Any] | None:

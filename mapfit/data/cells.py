@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,17 +17,15 @@ class Cells:
     starts: tuple[int, ...]
     uris: tuple[str, ...]
     identity: str
-    """What they were drawn from, which unlike the URIs is the same when a job is run again."""
+    """Says how the cells were drawn. Unlike the URIs, it is the same when a job is run again."""
     kept: tuple[int, ...] | None = None
     """If given, only the rows of these cells are read."""
 
     def of(self, position: np.ndarray, owner: str = "") -> np.ndarray:
-        """The cell of each of some increasing positions. The files are cached for `owner`."""
+        """The cell of each position. Positions increase. The files are cached for `owner`."""
         cells = np.zeros(len(position), np.int32)
-        edges = np.searchsorted(position, self.starts)
-        for start, uri, low, high in zip(
-            self.starts, self.uris, edges, [*edges[1:], len(position)], strict=True
-        ):
+        edges = [*np.searchsorted(position, self.starts), len(position)]
+        for start, uri, (low, high) in zip(self.starts, self.uris, pairwise(edges), strict=True):
             if low < high:
                 (table,) = cached(uri, functools.partial(_read, uri), owner)
                 cells[low:high] = table.take(position[low:high] - start, mode="clip")
@@ -38,7 +37,7 @@ def _read(uri: str) -> list[np.ndarray]:
 
 
 def write(uri: str, position: np.ndarray, cells: np.ndarray) -> tuple[int, str]:
-    """Store the cells of some increasing positions. Returns the first position, and the URI."""
+    """Store the cell of each position. Positions increase. Returns the first, and the URI."""
     table = np.zeros(position[-1] - position[0] + 1, np.min_scalar_type(cells.max()))
     table[position - position[0]] = cells
     files.write(uri, plain.dumps(table))

@@ -38,7 +38,7 @@ class Columns:
             for name, kind in source.columns:
                 if name in names and kinds[names.exact(name)] is None:
                     kinds[names.exact(name)] = kind
-        # Beside arrays and data frames, labels come as an array of their own.
+        # With arrays and data frames, the labels may come as a separate array.
         self._has_label_array = data.memory is not None and data.memory.rows.label is not None
         if not self._is_table:
             self._refuse_column_options()
@@ -49,12 +49,12 @@ class Columns:
 
     @property
     def is_text(self) -> bool:
-        """Whether some of the cells have no types."""
+        """Whether any source is text, whose cells have no types."""
         return any(source.origin.is_text for source in self.sources)
 
     @property
     def declared(self) -> set[str]:
-        """The columns that are categories by the user's word, as the data spells them."""
+        """The columns that the user declared to be categories, as the data spells them."""
         return {self._names.exact(name) for name in (*self.data.categorical, *self.data.ids)}
 
     def for_training(self, task: Task | None) -> Schema:
@@ -71,7 +71,7 @@ class Columns:
                 f" too{remedy}"
             )
         label = None if task == "unsupervised" else label
-        return self._settled(replace(schema, label=label, weight=weight))
+        return self._completed(replace(schema, label=label, weight=weight))
 
     def for_copying(self, only: Sequence[str] = ()) -> tuple[Schema, dict[str, str | None]]:
         """A schema that reads the chosen columns' cells as they are, and those columns' kinds.
@@ -81,25 +81,26 @@ class Columns:
         """
         if not self._is_table:
             return Schema(label=Label("label")), {}
-        data, names = self.data, self._names
+        data = self.data
+        names = self._names
         if not (only or data.features):
             self._check_same_columns()
         ignored = {names.exact(name) for name in data.ignore} - set(only)
         words = [*self.declared, *map(names.exact, data.text)]
         kinds = self._kinds | dict.fromkeys(words, "category")
         every = [
-            name for name in kinds if name in self._index or not self._is_spare(name, kinds[name])
+            name for name in kinds if name in self._index or not self._is_filler(name, kinds[name])
         ]
         chosen = [names.exact(name) for name in only or data.features or every]
         if not (kinds := {name: kinds[name] for name in chosen if name not in ignored}):
             raise InputError(f"{self._name}: no column is left to copy")
         dates = [name for name, kind in kinds.items() if kind == "date"]
-        return self._settled(Schema(dates=dates, keep=list(kinds), notation=Notation())), kinds
+        return self._completed(Schema(dates=dates, keep=list(kinds), notation=Notation())), kinds
 
     def for_model(self, encoding: Encoding, labelled: bool) -> Schema:
         label = encoding.schema.label if labelled else None
         if label and self.data.label:
-            column, above = self._asked_label()
+            column, above = self._parsed_label()
             label = replace(label, column=column or label.column, above=above)
         if label and encoding.classes is not None:
             is_verbatim = not set(MISSING_WORDS).isdisjoint(encoding.classes.tolist())
@@ -108,19 +109,22 @@ class Columns:
         weight = self.data.weight if labelled else None
         # A hold-out goes by position, so it must count the rows as training did.
         every_record = not (labelled or self.data.holdout or self.data.cells)
-        return self._settled(replace(schema, label=label, weight=weight, every_record=every_record))
+        return self._completed(
+            replace(schema, label=label, weight=weight, every_record=every_record)
+        )
 
     def for_folds(self, column: str, is_time: bool) -> Schema:
-        """One column, beside what decides which rows a hold-out takes."""
+        """A schema that reads only this column, and the hold-out's order column if any."""
         if not self._is_table:
             raise InputError(f"{self._name}: only a table has a column to make folds by")
         name = self._names.exact(column)
         dates = [name] if self._kinds[name] == "date" else []
         schema = Schema([name], dates=dates) if is_time else Schema(categories=[name])
-        return self._settled(schema)
+        return self._completed(schema)
 
     def _features(self, taken: set[str | None]) -> Schema:
-        data, names = self.data, self._names
+        data = self.data
+        names = self._names
         if not self._is_table:
             return Schema()
         kinds = self._kinds | dict.fromkeys(self.declared, "category")
@@ -131,43 +135,45 @@ class Columns:
             chosen = ["features"]
         if not chosen:
             self._check_same_columns()
-            named = (name for name in names.names if not self._is_spare(name, kinds[name]))
+            named = (name for name in names.names if not self._is_filler(name, kinds[name]))
             chosen = [names.exact(name) for name in named if name not in taken]
         ignored = {names.exact(name) for name in data.ignore}
         chosen = [name for name in dict.fromkeys(chosen + texts) if name not in ignored]
         if not chosen:
             raise InputError(f"{self._name}: no column is left to be a feature")
 
-        def of(*wanted: str | None) -> list[str]:
+        def of_kind(*wanted: str | None) -> list[str]:
             return [name for name in chosen if kinds[name] in wanted]
 
-        if of("other"):
+        if of_kind("other"):
             raise InputError(
-                f"{self._name}: column {quote(of('other')[0])} holds lists, maps or structs, which"
-                " cannot be features. Flatten it, or leave it out with --ignore"
+                f"{self._name}: column {quote(of_kind('other')[0])} holds lists, maps or structs,"
+                " which cannot be features. Flatten it, or leave it out with --ignore"
             )
-        if of("vector") and len(chosen) > 1:
+        if of_kind("vector") and len(chosen) > 1:
             raise InputError(
-                f"{quote(of('vector')[0])} holds vectors, so it must be the only feature: see"
+                f"{quote(of_kind('vector')[0])} holds vectors, so it must be the only feature: see"
                 " --features"
             )
         return Schema(
-            numbers=of("number", "flag", "date", None),
-            categories=of("category"),
-            texts=of("text"),
-            dates=of("date"),
-            vector=next(iter(of("vector")), None),
+            numbers=of_kind("number", "flag", "date", None),
+            categories=of_kind("category"),
+            texts=of_kind("text"),
+            dates=of_kind("date"),
+            vector=next(iter(of_kind("vector")), None),
             ids=[names.exact(name) for name in data.ids],
             notation=Notation(),
         )
 
-    def _is_spare(self, name: str, kind: str | None) -> bool:
-        """An index, or a column with no name and no values, as a final separator leaves."""
+    def _is_filler(self, name: str, kind: str | None) -> bool:
+        """Whether it is an index, or the unnamed empty column that a trailing separator makes."""
         return name in self._index or (kind is None and bool(re.fullmatch(r"column\d+", name)))
 
     def _features_of(self, encoding: Encoding, label: Label | None = None) -> Schema:
         """Where this data has the features that an encoding was fitted to."""
-        data, names, trained = self.data, self._names, replace(encoding.schema, order=None)
+        data = self.data
+        names = self._names
+        trained = replace(encoding.schema, order=None)
         if not self._is_table:
             if trained.categories or trained.texts or (trained.is_named and not data.memory):
                 raise InputError(
@@ -178,10 +184,10 @@ class Columns:
         if trained.is_named:
             return trained
         # The model knows only positions: take the table's vector, or its columns in order.
-        spare = [data.weight, *data.ignore, self._asked_label()[0]]
-        spare += [label.column] if label and not data.memory else []
-        left_out = {names.exact(name) for name in spare if name and name in names}
-        left_out |= {name for name, kind in self._kinds.items() if self._is_spare(name, kind)}
+        not_features = [data.weight, *data.ignore, self._parsed_label()[0]]
+        not_features += [label.column] if label and not data.memory else []
+        left_out = {names.exact(name) for name in not_features if name and name in names}
+        left_out |= {name for name, kind in self._kinds.items() if self._is_filler(name, kind)}
         chosen = list(data.features) or [name for name in names.names if name not in left_out]
         candidates = (trained.vector, "features", *chosen)
         vector = next(
@@ -194,19 +200,19 @@ class Columns:
             )
         return replace(trained, vector=vector, numbers=[] if vector else chosen)
 
-    def _settled(self, schema: Schema) -> Schema:
+    def _completed(self, schema: Schema) -> Schema:
         """The schema with what these files decide: the hold-out's order, and the notation."""
         holdout = self.data.holdout
         order = self._names.exact(holdout.by) if holdout and holdout.by else None
         label = schema.label and not schema.label.is_text and schema.label.column
-        beside = [name for name in (order, label) if name and name in self._names]
-        dated = [name for name in beside if self._kinds[self._names.exact(name)] == "date"]
+        others = [name for name in (order, label) if name and name in self._names]
+        dated = [name for name in others if self._kinds[self._names.exact(name)] == "date"]
         dates = list(dict.fromkeys([*schema.dates, *dated]))
         notation = self._notation(bool(dates)).completed(schema.notation)
         return replace(schema, order=order, dates=dates, notation=notation)
 
     def _notation(self, has_dates: bool) -> Notation:
-        """What the files agree on. It serves those that do not show theirs, and later ones."""
+        """The notation that the files agree on. It also applies to files that show none."""
         shown = [source.origin.notation for source in self.sources]
         tables = [source for source in self.sources if isinstance(source, TextSource)]
         tables = tables[:: len(tables) // LATER_SAMPLES + 1]
@@ -219,16 +225,14 @@ class Columns:
         return Notation.agreed(shown)
 
     def _label(self, task: Task | None) -> Label | None:
-        (column, above), names = self._asked_label(), self._names
+        column, above = self._parsed_label()
+        names = self._names
         if self._has_label_array or self.is_libsvm:
             return Label("y" if self._is_table else "label", above, is_class=task == "classify")
         if not column:
-            # Among coordinates to cluster, y is no label.
-            usual = [
-                name
-                for name in LABEL_NAMES[: -1 if task == "unsupervised" else None]
-                if name in names
-            ]
+            # Among coordinates to cluster, "y" is no label.
+            conventional = LABEL_NAMES[:-1] if task == "unsupervised" else LABEL_NAMES
+            usual = [name for name in conventional if name in names]
             if task in (None, "unsupervised") and (not usual or self.data.memory):
                 return None
             if len(usual) != 1:
@@ -254,7 +258,8 @@ class Columns:
         is_verbatim = column in self.declared and self._kinds[column] == "category"
         return Label(column, above, is_text, is_text or task == "classify", is_verbatim)
 
-    def _asked_label(self) -> tuple[str, float | None]:
+    def _parsed_label(self) -> tuple[str, float | None]:
+        """The column of `--label`, and the N of COLUMN>N."""
         text = self.data.label or ""
         column, sign, number = text.rpartition(">")
         if not sign or text in self._kinds:
@@ -282,7 +287,7 @@ class Columns:
         ignored = Names(self.data.ignore, "--ignore")
         for source in self.sources[1:]:
             for name, kind in source.columns:
-                if not (name in self._names or name in ignored or self._is_spare(name, kind)):
+                if not (name in self._names or name in ignored or self._is_filler(name, kind)):
                     raise InputError(
                         f"{source.name} has a column {quote(name)} that {self._name} lacks:"
                         " choose columns with --features"
@@ -291,7 +296,7 @@ class Columns:
     def _refuse_column_options(self) -> None:
         data = self.data
         named = {
-            "--label": self._asked_label()[0] not in ("", "label"),
+            "--label": self._parsed_label()[0] not in ("", "label"),
             "--features": data.features,
             "--ignore": data.ignore,
             "--weight": data.weight,

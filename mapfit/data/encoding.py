@@ -25,7 +25,7 @@ class Encoding:
 
     schema: Schema
     mean: np.ndarray
-    """Of each number in training. It stands in for missing values."""
+    """The mean of each numeric column in training. Missing values are imputed with it."""
     deviation: np.ndarray
     scaling: Scaling
     categories: list[list[str]]
@@ -42,7 +42,8 @@ class Encoding:
     that fitted it: they are neither stored nor pickled."""
 
     def to_plain(self) -> dict[str, Any]:
-        return {one.name: getattr(self, one.name) for one in fields(self) if one.name != "examples"}
+        names = (entry.name for entry in fields(self))
+        return {name: getattr(self, name) for name in names if name != "examples"}
 
     __getstate__ = to_plain
 
@@ -71,7 +72,7 @@ class Encoding:
         return replace(self, steps=[*self.steps, *steps])
 
     def before(self, later: "Encoding") -> "Encoding":
-        """The one encoding that does the work of this and of one that was fitted to its output."""
+        """This encoding merged with `later`, which was fitted to its output."""
         schema = replace(self.schema, label=later.schema.label, weight=later.schema.weight)
         return replace(self.then(*later.steps), schema=schema, classes=later.classes)
 
@@ -102,18 +103,16 @@ class Encoding:
             X = self._with_categories(dense(X), rows.categories, counts)
         if self.vocabularies:
             bags = zip(self.vocabularies, rows.texts, strict=True)
-            X = sparse.hstack(
-                [sparse.csr_matrix(X), *(words.features(bag) for words, bag in bags)], "csr"
-            )
+            texts = [words.features(bag) for words, bag in bags]
+            X = sparse.hstack([sparse.csr_matrix(X), *texts], "csr")
         if sparse.issparse(X):
             X = X.astype(np.float64, copy=False) if self.is_sparse else dense(X)
         return apply_steps(self.steps, X)
 
-    def passed(self, rows: Rows, counts: Counter[str] | None = None) -> Rows:
+    def passed(self, rows: Rows) -> Rows:
         """The rows with their features in place of their columns."""
-        return replace(
-            rows, numbers=self.features(rows, counts), categories=[], texts=[], indexed=False
-        )
+        X = self.features(rows)
+        return replace(rows, numbers=X, categories=[], texts=[], indexed=False)
 
     def excess(self, rows: Rows) -> np.ndarray | None:
         """Each row's squared length in LIBSVM features that training never saw."""
@@ -132,7 +131,8 @@ class Encoding:
         return np.asarray((X.indices >= base) & (X.indices < base + len(self.mean)))
 
     def _aligned(self, rows: Rows, counts: Counter[str]) -> Matrix:
-        X, width = rows.numbers, len(self.mean)
+        X = rows.numbers
+        width = len(self.mean)
         if not rows.indexed:
             if X.shape[1] != width:
                 raise InputError(
@@ -145,32 +145,33 @@ class Encoding:
             counts["unseen"] += int(np.count_nonzero(data[~known]))
             data, indices = data[known], indices[known]
             indptr = np.append(0, np.cumsum(known))[indptr]
-        return sparse.csr_matrix(
-            (data, indices - (self.index_base or 0), indptr), (len(rows), width)
-        )
+        indices = indices - (self.index_base or 0)
+        return sparse.csr_matrix((data, indices, indptr), (len(rows), width))
 
     def _with_categories(
         self, X: np.ndarray, columns: list[Categorical], counts: Counter[str]
     ) -> Matrix:
         """A category that training never saw sets none of its columns."""
-        count, numbers = X.shape
-        places = np.empty((count, numbers + len(columns)), np.int32)
-        places[:, :numbers] = np.arange(numbers)
-        first = numbers
+        n_rows, n_numbers = X.shape
+        indices = np.empty((n_rows, n_numbers + len(columns)), np.int32)
+        indices[:, :n_numbers] = np.arange(n_numbers)
+        first = n_numbers
         for at, (column, lookup) in enumerate(zip(columns, self.lookups, strict=True)):
             known = np.array([*map(lookup.number, column.names())])
-            places[:, numbers + at] = np.where(known < 0, -1, first + known)[column.codes]
+            indices[:, n_numbers + at] = np.where(known < 0, -1, first + known)[column.codes]
             first += len(self.categories[at])
-        is_known = places >= 0
+        is_known = indices >= 0
         counts["unseen"] += int(is_known.size - np.count_nonzero(is_known))
-        data = np.hstack([X, np.ones((count, len(columns)))])
+        data = np.hstack([X, np.ones((n_rows, len(columns)))])
         stored = is_known & (data != 0)
         indptr = np.append(0, np.cumsum(np.count_nonzero(stored, axis=1)))
-        return sparse.csr_matrix((data[stored], places[stored], indptr), (count, self._table_width))
+        return sparse.csr_matrix(
+            (data[stored], indices[stored], indptr), (n_rows, self._table_width)
+        )
 
     @cached_property
     def lookups(self) -> list[Lookup]:
-        """For each column of categories."""
+        """One for each column of categories."""
         return [Lookup(names) for names in self.categories]
 
     @cached_property

@@ -39,7 +39,7 @@ class LibsvmPiece(Lines):
     def read(self, schema: Schema) -> Iterator[Rows]:
         offset, text = self.file.lines(self.start, self.stop)
         try:
-            labels, X = parse(text, skip=len(BOM) * (offset == 0 and text.startswith(BOM)))
+            labels, X = parse(text, skip=len(BOM) if offset == 0 and text.startswith(BOM) else 0)
         except BadToken as error:
             at, cause = error.args
             line = self.file.line_number(offset + at)
@@ -61,19 +61,22 @@ def parse(text: bytes, skip: int = 0) -> tuple[np.ndarray, sparse.csr_matrix]:
     """Labels (NaN where a line has none) and features, whose columns are the file's own indices."""
     buffer = np.frombuffer(text + b"\n", np.uint8)
     lines, pairs = _count(buffer)
-    # Labels follow the values in one array, so that long numbers of both are finished alike.
-    numbers, indices = np.empty(pairs + lines), np.empty(pairs, np.int32)
-    indptr, long = np.zeros(lines + 1, np.int32), np.empty((pairs + lines, 3), np.int32)
+    # Labels follow the values in one array, so that `_finish` serves both.
+    numbers = np.empty(pairs + lines)
+    indices = np.empty(pairs, np.int32)
+    indptr = np.zeros(lines + 1, np.int32)
+    # For each number that needs `_finish`: its place in `numbers`, and its span in the text.
+    long = np.empty((pairs + lines, 3), np.int32)
     fault, at, rows, n_long = _parse(buffer, skip, numbers, indices, indptr, long)
     if n_long and not fault:
         places, starts, stops = long[:n_long].T
         numbers[places] = exact = _finish(buffer, starts, stops)
         if not np.isfinite(exact).all():
-            fault, at = BAD_VALUE, starts[np.isinf(exact).argmax()]
+            fault = BAD_VALUE
+            at = starts[np.isinf(exact).argmax()]
     if fault:
-        raise BadToken(
-            int(at), _explain(fault, text[at : at + 80].split()[0].decode(errors="replace"))
-        )
+        token = text[at : at + 80].split()[0].decode(errors="replace")
+        raise BadToken(int(at), _explain(fault, token))
     stored = indptr[rows]
     shape = (rows, int(indices[:stored].max(initial=-1)) + 1)
     X = sparse.csr_matrix((numbers[:stored], indices[:stored], indptr[: rows + 1]), shape=shape)
@@ -118,7 +121,8 @@ def _digits(text: np.ndarray, at: int, value: int) -> tuple[int, int]:
         digit: Any = np.int64(text[np.uint64(at)]) - ZERO
         if np.uint64(digit) > 9:
             return at, value
-        value, at = value * 10 + digit, at + 1
+        value = value * 10 + digit
+        at += 1
 
 
 @inlined
@@ -131,11 +135,13 @@ def _number(text: np.ndarray, start: int) -> tuple[int, float]:
     """Where a number ends (-1 if it is none), and its value (NaN if it needs `_finish`)."""
     first = start + _is_sign(text[np.uint64(start)])
     at, mantissa = _digits(text, first, 0)
-    count, power = at - first, 0
+    count = at - first
+    power = 0
     if text[np.uint64(at)] == POINT:
         point = at + 1
         at, mantissa = _digits(text, point, mantissa)
-        count, power = count + at - point, point - at
+        count += at - point
+        power = point - at
     if text[np.uint64(at)] | 32 == LETTER_E:
         negative = text[at + 1] == MINUS
         first = at + 1 + _is_sign(text[at + 1])
@@ -163,7 +169,8 @@ def _parse(
 ) -> tuple[int, int, int, int]:
     """Returns a fault or 0, its offset, and the counts of rows and of long numbers."""
     rows = stored = n_long = 0
-    previous, in_row = -1, False
+    previous = -1
+    in_row = False
     while at < len(text):
         byte = text[np.uint64(at)]
         if byte == SPACE or byte == TAB:
@@ -174,7 +181,9 @@ def _parse(
                 at += 1
             rows += in_row
             indptr[rows] = stored
-            at, previous, in_row = at + 1, -1, False
+            at += 1
+            previous = -1
+            in_row = False
             continue
         token = at
         colon, index = _digits(text, token, 0)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -52,11 +52,11 @@ class Schema:
     keep: list[str] = field(default_factory=list)
     """Columns to copy next to predictions."""
     ids: list[str] = field(default_factory=list)
-    """Those of `categories` without which a row counts as having no label."""
+    """The columns of `categories` that hold ids. A row that lacks one counts as unlabelled."""
     notation: Notation = Notation(pivot=POSIX_PIVOT)  # noqa: RUF009  It is frozen.
-    """How to read text that does not show it. The default serves models that store none."""
+    """For text that does not show its own. The default applies to models that store none."""
     every_record: bool = False
-    """Whether a line of empty cells is a row, as it must be where each row gets an answer."""
+    """Whether a line of empty cells is a row, as it must be when predicting."""
 
     @property
     def features(self) -> list[str]:
@@ -139,27 +139,24 @@ class Rows:
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
 
-        def some(column: Any) -> Any:
-            return None if column is None else column[rows]
-
+        optional = {name: getattr(self, name) for name in ("label", "weight", "order", "position")}
         return dataclasses.replace(
             self,
             numbers=some_rows(self.numbers, rows),
             texts=[bag[rows] for bag in self.texts],
             categories=[column[rows] for column in self.categories],
             kept={name: column[rows] for name, column in self.kept.items()},
-            **{
-                name: some(getattr(self, name)) for name in ("label", "weight", "order", "position")
-            },
+            **{name: column[rows] for name, column in optional.items() if column is not None},
         )
 
+    def is_labelled(self) -> np.ndarray:
+        """Whether training can use each row: it has a label, or there is no label column."""
+        if isinstance(self.label, Categorical):
+            return self.label.codes >= 0
+        return np.ones(len(self), bool) if self.label is None else ~np.isnan(self.label)
+
     def labelled(self) -> "Rows":
-        """The rows that training can use: those with a label, if there is a label column."""
-        if self.label is None:
-            return self
-        return self[
-            self.label.codes >= 0 if isinstance(self.label, Categorical) else ~np.isnan(self.label)
-        ]
+        return self if self.label is None else self[self.is_labelled()]
 
 
 class Piece(Protocol):

@@ -46,9 +46,9 @@ class Shard:
     """Fitted steps that the rows pass through as they are read."""
     encoding: Encoding | None = None
     rows_owner: str = ""
-    """The cache's owner of its rows as they were read."""
+    """The owner, in the cache, of its rows as they were read."""
     blocks_owner: str | None = None
-    """The cache's owner of its blocks. None if the rows need no encoding, and so no copy."""
+    """The owner, in the cache, of its blocks. None if the rows need no encoding."""
 
     def __iter__(self) -> Iterator[Block]:
         """The labelled rows, encoded. No block is empty, but a shard may be."""
@@ -74,12 +74,8 @@ class Shard:
                 at += len(chunk)
                 rows = self.side.of(rows) if self.side else rows
                 if self.cells and self.cells.kept is not None:
-                    rows = rows[
-                        np.isin(
-                            self.cells.of(np.asarray(rows.position), self.rows_owner),
-                            self.cells.kept,
-                        )
-                    ]
+                    cells = self.cells.of(np.asarray(rows.position), self.rows_owner)
+                    rows = rows[np.isin(cells, self.cells.kept)]
                 if len(rows):
                     yield self.through.passed(rows) if self.through else rows
 

@@ -71,10 +71,10 @@ class Binning(Step):
         bins = np.column_stack([np.searchsorted(edges[1:-1], x, "right") for edges, x in columns])
         if not self.one_hot:
             return bins.astype(float)
-        places = (bins + np.cumsum(self.sizes) - self.sizes).ravel()
-        starts = np.arange(0, bins.size + 1, bins.shape[1])
+        indices = (bins + np.cumsum(self.sizes) - self.sizes).ravel()
+        indptr = np.arange(0, bins.size + 1, bins.shape[1])
         return sparse.csr_matrix(
-            (np.ones(bins.size), places, starts), (len(bins), self.sizes.sum())
+            (np.ones(bins.size), indices, indptr), (len(bins), self.sizes.sum())
         )
 
     def width(self, n_inputs: int) -> int:

@@ -34,15 +34,11 @@ class BagOfWords:
         # This copies, as Arrow's ascii_lower misreads a slice that was cast.
         texts = pa.concat_arrays([texts.cast(pa.large_string()).fill_null("")])
         # Arrow lowers a final sigma and a dotted I otherwise than Python and JavaScript do.
-        is_odd = pc.invert(pc.string_is_ascii(texts))
-        odd = pa.array(
-            [
-                unicodedata.normalize("NFC", text).lower()
-                for text in texts.filter(is_odd).to_pylist()
-            ],
-            texts.type,
-        )
-        lowered = pc.replace_with_mask(pc.ascii_lower(texts), is_odd, odd)
+        not_ascii = pc.invert(pc.string_is_ascii(texts))
+        others = texts.filter(not_ascii).to_pylist()
+        others = [unicodedata.normalize("NFC", text).lower() for text in others]
+        lowered = pc.ascii_lower(texts)
+        lowered = pc.replace_with_mask(lowered, not_ascii, pa.array(others, texts.type))
         _, starts, data = lowered.buffers()
         rows = np.frombuffer(starts, np.int64, len(texts) + 1, 8 * lowered.offset)
         letters, ends, indptr = _find_words(
@@ -76,11 +72,12 @@ class Vocabulary:
         return [f"#{n}" for n in range(self.size)] if self.mode == "hashing" else list(self.words)
 
     def features(self, bag: BagOfWords) -> sparse.csr_matrix:
-        counts, places = bag.counts, self._places(bag.words)[bag.counts.indices]
-        known = places >= 0
+        counts = bag.counts
+        columns = self._columns(bag.words)[counts.indices]
+        known = columns >= 0
         indptr = np.append(0, np.cumsum(known))[counts.indptr]
         X = sparse.csr_matrix(
-            (counts.data[known], places[known], indptr), (counts.shape[0], self.size)
+            (counts.data[known], columns[known], indptr), (counts.shape[0], self.size)
         )
         X.sum_duplicates()
         if self.idf is not None:
@@ -90,7 +87,7 @@ class Vocabulary:
             X.data /= np.sqrt(np.bincount(rows, X.data**2))[rows]
         return X
 
-    def _places(self, words: np.ndarray) -> np.ndarray:
+    def _columns(self, words: np.ndarray) -> np.ndarray:
         if self.mode == "hashing":
             from sklearn.utils import murmurhash3_32
 
@@ -113,12 +110,14 @@ def _is_in_word() -> np.ndarray:
 def _find_words(
     text: np.ndarray, rows: np.ndarray, is_in_word: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The UTF-8 bytes of all words, where each word ends in them, and where each row's words
-    end."""
-    letters, ends = np.empty(len(text), np.uint8), np.zeros(len(text) // 2 + 2, np.int64)
-    indptr, used, words = np.zeros(len(rows), np.int64), 0, 0
+    """The UTF-8 bytes of all words, the end of each word in them, and the rows' `indptr`."""
+    letters = np.empty(len(text), np.uint8)
+    ends = np.zeros(len(text) // 2 + 2, np.int64)
+    indptr = np.zeros(len(rows), np.int64)
+    used = words = 0
     for row in range(len(rows) - 1):
-        at, stop, length = rows[row], rows[row + 1], 0
+        at, stop = rows[row], rows[row + 1]
+        length = 0
         while at <= stop:
             code: Any = np.int64(text[at] if at < stop else 0)
             size = 1
@@ -130,12 +129,14 @@ def _find_words(
             if is_in_word[code]:
                 for offset in range(size):
                     letters[used + offset] = text[at + offset]
-                used, length = used + size, length + 1
+                used += size
+                length += 1
             else:
                 if length > 1:
                     words += 1
                     ends[words] = used
-                used, length = ends[words], 0
+                used = ends[words]
+                length = 0
             at += size
         indptr[row + 1] = words
     return letters[:used], ends[: words + 1], indptr

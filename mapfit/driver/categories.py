@@ -23,8 +23,8 @@ def categories_of(
     """Each category's row count, sorted by name, and the spellings that were merged in."""
     if counts.is_over:
         raise InputError(
-            f"column {quote(column)} has more than the limit of {counts.limit:,} categories: name it"
-            " in --text, or leave it out with --ignore"
+            f"column {quote(column)} has more than the limit of {counts.limit:,} categories: name"
+            " it in --text, or leave it out with --ignore"
         )
     totals = counts.totals
     if columns.is_text:

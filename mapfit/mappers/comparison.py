@@ -10,7 +10,7 @@ from mapfit.core.rounds import fold
 from mapfit.core.sampling import THINNING, uniform_hash
 from mapfit.data.rows import Rows
 from mapfit.data.shard import HoldoutSide, Shard
-from mapfit.mappers.fingerprints import fingerprints, is_labelled
+from mapfit.mappers.fingerprints import fingerprints
 from mapfit.mappers.scoring import Evaluation, evaluate_rows
 from mapfit.models.model import Model
 from mapfit.models.provenance import RowFilter
@@ -79,7 +79,7 @@ class Contestant:
         """The positions of the shard's labelled rows that the model has not trained on."""
         parts = [np.zeros(0, np.int64)]
         for rows in shard.rows():
-            is_fair = is_labelled(rows)
+            is_fair = rows.is_labelled()
             if self.unseen:
                 is_fair &= self.unseen.of(rows)
             parts.append(np.asarray(rows.position)[is_fair])

@@ -74,11 +74,6 @@ def _as_integers(column: np.ndarray | Categorical) -> np.ndarray:
     return np.where(np.isnan(values), -1, values.view(np.int64))
 
 
-def is_labelled(rows: Rows) -> np.ndarray:
-    """Whether each row is one that training and scoring use."""
-    return np.isin(np.asarray(rows.position), np.asarray(rows.labelled().position))
-
-
 def _checksums(texts: Iterable[str]) -> np.ndarray:
     return np.array([zlib.crc32(text.encode()) for text in texts], np.int64)
 
@@ -211,7 +206,7 @@ def scan(shard: Shard, shift: Callable[[Rows], int] | None = None) -> Scan:
             hashes = _row_hashes(rows, features)
             digests.append(Digest(file, len(rows), _terms(hashes).sum(axis=1)))
             if shift is None:
-                is_trained = is_labelled(rows)
+                is_trained = rows.is_labelled()
                 if shard.side:
                     is_trained &= ~shard.side.holds_out(rows)
                 trained.append(features[is_trained])

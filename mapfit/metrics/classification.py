@@ -28,12 +28,13 @@ class Confusion:
         counts = np.bincount(cells, weight, (classes + 1) * classes).reshape(-1, classes)
         if proba is None:
             return cls(counts, None)
-        own = np.where(y >= 0, proba[np.arange(len(y)), y], 0)
-        return cls(counts, -weight @ np.log(np.maximum(own, np.finfo(float).eps)))
+        of_true_class = np.where(y >= 0, proba[np.arange(len(y)), y], 0)
+        return cls(counts, -weight @ np.log(np.maximum(of_true_class, np.finfo(float).eps)))
 
     def report(self, classes: list[Any], guess: int, beta: float = 1.0) -> dict[str, Any]:
         """With two classes, a rate is the second class's. With more it is the macro average."""
-        total, right = self.counts.sum(), self.counts.diagonal()
+        total = self.counts.sum()
+        correct = self.counts.diagonal()
         actual, predicted = self.counts.sum(axis=1), self.counts.sum(axis=0)
         known = actual[:-1]
 
@@ -41,29 +42,28 @@ class Confusion:
             return part / np.where(whole > 0, whole, 1)
 
         rates = {
-            "precision": ratio(right, predicted),
-            "recall": ratio(right, known),
-            "f1": ratio(2 * right, known + predicted),
-            "fbeta": ratio((1 + beta**2) * right, beta**2 * known + predicted),
-            "g_measure": ratio(right, np.sqrt(known * predicted)),
-            "false_positive_rate": ratio(predicted - right, total - known),
-            "false_negative_rate": ratio(known - right, known),
+            "precision": ratio(correct, predicted),
+            "recall": ratio(correct, known),
+            "f1": ratio(2 * correct, known + predicted),
+            "fbeta": ratio((1 + beta**2) * correct, beta**2 * known + predicted),
+            "g_measure": ratio(correct, np.sqrt(known * predicted)),
+            "false_positive_rate": ratio(predicted - correct, total - known),
+            "false_negative_rate": ratio(known - correct, known),
         }
         counts = {
-            "true_positives": right,
-            "false_positives": predicted - right,
-            "false_negatives": known - right,
-            "true_negatives": total - known - predicted + right,
+            "true_positives": correct,
+            "false_positives": predicted - correct,
+            "false_negatives": known - correct,
+            "true_negatives": total - known - predicted + correct,
         }
-        counted = slice(1, 2) if len(right) == 2 else known + predicted > 0
-        spread = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
+        averaged = slice(1, 2) if len(correct) == 2 else known + predicted > 0
+        covariance = correct.sum() * total - known @ predicted
+        variances = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
         return {
-            "accuracy": float(right.sum() / total),
-            **{name: float(values[counted].mean()) for name, values in rates.items()},
+            "accuracy": float(correct.sum() / total),
+            **{name: float(values[averaged].mean()) for name, values in rates.items()},
             "beta": beta,
-            "mcc": float((right.sum() * total - known @ predicted) / np.sqrt(spread))
-            if spread > 0
-            else 0.0,
+            "mcc": float(covariance / np.sqrt(variances)) if variances > 0 else 0.0,
             **({} if self.log_loss is None else {"log_loss": float(self.log_loss / total)}),
             "confusion": self.counts[:-1].tolist(),
             "per_class": [
@@ -98,9 +98,8 @@ class Ranking:
             # The last bit is going to be dropped, so it can carry the class through a faster sort.
             keys = np.sort((keys & -2 | (y == 1))[y >= 0])
             return cls._binned(keys >> 1, np.array([~keys & 1, keys & 1], float), 1, limit)
-        return cls._sorted(
-            keys, np.array([weight * (y == 0), weight * (y == 1)]), 0, limit or EXACT_SCORES
-        )
+        weights = np.array([weight * (y == 0), weight * (y == 1)])
+        return cls._sorted(keys, weights, 0, limit or EXACT_SCORES)
 
     @classmethod
     def _sorted(cls, keys: np.ndarray, weights: np.ndarray, dropped: int, limit: int) -> "Ranking":
@@ -114,9 +113,8 @@ class Ranking:
         if len(differences) >= limit:
             more = int(np.partition(differences, -limit)[-limit]).bit_length()
         starts = np.flatnonzero(np.append(True, differences >> np.uint64(more)))
-        return cls(
-            keys[starts] >> more, np.add.reduceat(weights, starts, axis=1), dropped + more, limit
-        )
+        sums = np.add.reduceat(weights, starts, axis=1)
+        return cls(keys[starts] >> more, sums, dropped + more, limit)
 
     def merge(self, other: "Ranking") -> "Ranking":
         dropped = max(self.dropped, other.dropped)
@@ -133,7 +131,6 @@ class Ranking:
         return {"auc": auc, "auc_error": tied} if self.dropped else {"auc": auc}
 
     def curve(self) -> np.ndarray:
-        """The ROC curve's false and true positive rates, (2, points), from the highest score
-        down."""
+        """The ROC curve: false and true positive rates, (2, points), highest score first."""
         sums = np.cumsum(np.pad(self.weights[:, ::-1], ((0, 0), (1, 0))), axis=1)
         return sums / np.maximum(sums[:, -1:], 1e-300)

@@ -1,4 +1,4 @@
-"""How much of the rows an unsupervised model loses."""
+"""An unsupervised model's mean squared error: k-means' inertia, or PCA's residual, per row."""
 
 from dataclasses import dataclass
 from typing import Any

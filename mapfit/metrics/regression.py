@@ -13,18 +13,14 @@ class Errors:
     squared: float
     offset: float
     spread: float
-    """Sums of the target's distance from a constant guess, and of its square."""
+    """`offset` sums the target minus a constant guess, and `spread` the square of that."""
 
     @classmethod
     def of(cls, y: np.ndarray, predicted: np.ndarray, weight: np.ndarray, guess: float) -> "Errors":
-        error, offset = predicted - y, y - guess
-        return cls(
-            weight.sum(),
-            weight @ np.abs(error),
-            weight @ error**2,
-            weight @ offset,
-            weight @ offset**2,
-        )
+        error = predicted - y
+        offset = y - guess
+        errors = weight @ np.abs(error), weight @ error**2
+        return cls(weight.sum(), *errors, weight @ offset, weight @ offset**2)
 
     def report(self) -> dict[str, Any]:
         variation = self.spread - self.offset**2 / self.weight

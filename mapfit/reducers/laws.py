@@ -28,9 +28,9 @@ def check_reducer(reducer: Callable[[P, P], P], partials: Sequence[P], rtol: flo
         raise ValueError("checking a reducer takes at least three sample partials")
 
     def merged(left: P, right: P) -> P:
-        given = copy.deepcopy(left), copy.deepcopy(right)
-        result = reducer(*given)
-        if not _same(given, (left, right), 0):
+        copies = copy.deepcopy(left), copy.deepcopy(right)
+        result = reducer(*copies)
+        if not _same(copies, (left, right), 0):
             raise LawError("the reducer changed an argument, which a retried task would use again")
         try:
             shipped = pickle.loads(cloudpickle.dumps(result))
@@ -50,12 +50,9 @@ def check_reducer(reducer: Callable[[P, P], P], partials: Sequence[P], rtol: flo
 
 
 def _same(a: Any, b: Any, rtol: float) -> bool:
-    if dataclasses.is_dataclass(a) or (
-        hasattr(a, "__dict__")
-        and not isinstance(a, dict)
-        and not sparse.issparse(a)
-        and "__eq__" not in vars(type(a))
-    ):
+    is_container = isinstance(a, dict) or sparse.issparse(a)
+    is_plain_object = hasattr(a, "__dict__") and not is_container and "__eq__" not in vars(type(a))
+    if dataclasses.is_dataclass(a) or is_plain_object:
         names = [f.name for f in dataclasses.fields(a)] if dataclasses.is_dataclass(a) else vars(a)
         return type(a) is type(b) and all(_same(getattr(a, n), getattr(b, n), rtol) for n in names)
     if isinstance(a, dict):

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from mapfit.core.block import Matrix
+from mapfit.core.block import Matrix, dense
 from mapfit.core.jit import compiled, reordered
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Of the values that are not NaN. Columns past the end are all zero, as in a LIBSVM file."""
+    """NaN values are left out. Columns past the end count as all zero, as in a LIBSVM file."""
 
     rows: int
     count: np.ndarray
@@ -25,9 +25,7 @@ class Moments:
     def of(cls, X: Matrix) -> "Moments":
         rows, width = X.shape
         # Summing about the first row keeps the digits of a column with a large offset.
-        pivot = np.nan_to_num(
-            np.asarray(X[:1].toarray() if sparse.issparse(X) else X[:1], float)[0]
-        )
+        pivot = np.nan_to_num(np.asarray(dense(X[:1]), float)[0])
         totals = np.zeros((6, width))
         totals[4], totals[5] = np.inf, -np.inf
         count, nonzero, sums, squares, low, high = totals
@@ -47,22 +45,17 @@ class Moments:
             _total_rows(np.ascontiguousarray(X), pivot, totals)
         with np.errstate(invalid="ignore", over="ignore"):
             shift = sums / np.maximum(count, 1)
-            return cls(
-                rows,
-                count,
-                nonzero,
-                pivot + shift,
-                np.maximum(squares - sums * shift, 0),
-                low,
-                high,
-            )
+            deviations = np.maximum(squares - sums * shift, 0)
+            return cls(rows, count, nonzero, pivot + shift, deviations, low, high)
 
     @classmethod
     def bounds(cls, X: Matrix) -> "Moments":
         """A cheap stand-in for sparse rows, which treats all columns as one."""
-        (rows, width), values = X.shape, X.data
+        rows, width = X.shape
+        values = X.data
         low, high = values.min(initial=0), values.max(initial=0)
-        each = (rows, len(values) / max(width, 1), 0 * (low + high), high * high, low, high)
+        mean = 0 * (low + high)  # Zero, or NaN if a value is not finite.
+        each = (rows, len(values) / max(width, 1), mean, high * high, low, high)
         return cls(rows, *(np.full(width, value, float) for value in each))
 
     @property
@@ -71,12 +64,10 @@ class Moments:
         return np.where(self.high > self.low, self.squares / self.rows, 0.0)
 
     def columns(self, start: int, stop: int) -> "Moments":
-        fields = (self.count, self.nonzero, self.mean, self.squares, self.low, self.high)
+        fields = [self.count, self.nonzero, self.mean, self.squares, self.low, self.high]
         if (missing := stop - len(self.mean)) > 0:
-            fills = (self.rows, 0, 0, 0, 0, 0)
-            fields = tuple(
-                np.append(f, np.full(missing, fill)) for f, fill in zip(fields, fills, strict=True)
-            )  # type: ignore[assignment]
+            fills = zip(fields, (self.rows, 0, 0, 0, 0, 0), strict=True)
+            fields = [np.append(field, np.full(missing, fill)) for field, fill in fills]
         return Moments(self.rows, *(field[start:stop] for field in fields))
 
     def merge(self, other: "Moments") -> "Moments":
@@ -84,8 +75,10 @@ class Moments:
         a, b = self.columns(0, width), other.columns(0, width)
         count = a.count + b.count
         with np.errstate(invalid="ignore", over="ignore"):
-            share, step = b.count / np.maximum(count, 1), b.mean - a.mean
-            mean, squares = a.mean + share * step, a.squares + b.squares + a.count * share * step**2
+            share = b.count / np.maximum(count, 1)
+            delta = b.mean - a.mean
+            mean = a.mean + share * delta
+            squares = a.squares + b.squares + a.count * share * delta**2
         low, high = np.minimum(a.low, b.low), np.maximum(a.high, b.high)
         return Moments(a.rows + b.rows, count, a.nonzero + b.nonzero, mean, squares, low, high)
 
@@ -93,22 +86,18 @@ class Moments:
 @compiled
 def _total_rows(X: np.ndarray, pivot: np.ndarray, totals: np.ndarray) -> None:
     width = X.shape[1]
-    count, nonzero, sums, squares = (
-        np.zeros(width),
-        np.zeros(width),
-        np.zeros(width),
-        np.zeros(width),
-    )
+    count, nonzero = np.zeros(width), np.zeros(width)
+    sums, squares = np.zeros(width), np.zeros(width)
     low, high = totals[4].copy(), totals[5].copy()
     for row in range(X.shape[0]):
         for column in range(width):
             value = np.float64(X[row, column])
             is_present = not np.isnan(value)
-            step = value - pivot[column] if is_present else 0.0
+            delta = value - pivot[column] if is_present else 0.0
             count[column] += 1.0 if is_present else 0.0
             nonzero[column] += 1.0 if value != 0 else 0.0
-            sums[column] += step
-            squares[column] += step * step
+            sums[column] += delta
+            squares[column] += delta * delta
             low[column] = value if value < low[column] else low[column]
             high[column] = value if value > high[column] else high[column]
     for place, total in enumerate((count, nonzero, sums, squares, low, high)):
@@ -124,11 +113,11 @@ def _total_columns(X: np.ndarray, pivot: np.ndarray, totals: np.ndarray) -> None
         for row in range(X.shape[0]):
             value = np.float64(X[row, column])
             is_present = not np.isnan(value)
-            step = value - pivot[column] if is_present else 0.0
+            delta = value - pivot[column] if is_present else 0.0
             count += 1.0 if is_present else 0.0
             nonzero += 1.0 if value != 0 else 0.0
-            sums += step
-            squares += step * step
+            sums += delta
+            squares += delta * delta
         for row in range(X.shape[0]):
             value = np.float64(X[row, column])
             low = value if value < low else low
@@ -142,10 +131,10 @@ def _total_stored(indices: np.ndarray, data: np.ndarray, totals: np.ndarray) -> 
     """A column's totals and its pivot lie side by side, so that a value touches one cache line."""
     for at in range(len(data)):
         column, value = np.uint64(indices[at]), np.float64(data[at])
-        step = value - totals[column, 6]
+        delta = value - totals[column, 6]
         totals[column, 0] += 1
         totals[column, 1] += value != 0
-        totals[column, 2] += step
-        totals[column, 3] += step * step
+        totals[column, 2] += delta
+        totals[column, 3] += delta * delta
         totals[column, 4] = min(totals[column, 4], value)
         totals[column, 5] = max(totals[column, 5], value)

@@ -11,12 +11,12 @@ from mapfit.data.text import BagOfWords, Vocabulary
 @dataclass(frozen=True)
 class WordCounts:
     table: pa.Table
-    """Each word, the rows that hold it, and its uses."""
+    """Each word, the number of rows that hold it, and its total count."""
 
     @classmethod
     def of(cls, bag: BagOfWords) -> "WordCounts":
-        places, size = bag.counts.indices, len(bag.words)
-        rows, uses = np.bincount(places, None, size), np.bincount(places, bag.counts.data, size)
+        rows = np.bincount(bag.counts.indices, minlength=len(bag.words))
+        uses = np.bincount(bag.counts.indices, bag.counts.data, len(bag.words))
         words = pa.array(bag.words, pa.large_string())
         return cls(pa.table({"word": words, "rows": rows, "uses": uses}).filter(rows > 0))
 

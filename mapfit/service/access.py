@@ -18,7 +18,7 @@ from mapfit.service.home import Home, write_durably
 
 Role = Literal["reader", "trainer", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
-"""Each may do all that those before it may."""
+"""Each role includes the rights of those before it."""
 ALGORITHM = "HS256"
 
 
@@ -36,7 +36,8 @@ class Grant:
 
 class Tokens:
     def __init__(self, home: Home) -> None:
-        self._records, secret = home.path / "tokens", home.path / "secret"
+        self._records = home.path / "tokens"
+        secret = home.path / "secret"
         if not secret.exists():
             with suppress(FileExistsError):
                 write_durably(secret, secrets.token_hex(32).encode(), replace=False)
@@ -63,9 +64,8 @@ class Tokens:
 
     def valid(self) -> list[Grant]:
         grants = filter(None, (self._grant(file.name) for file in self._records.glob("[!.]*")))
-        return sorted(
-            (grant for grant in grants if grant.expires > time.time()), key=lambda one: one.expires
-        )
+        unexpired = (grant for grant in grants if grant.expires > time.time())
+        return sorted(unexpired, key=lambda grant: grant.expires)
 
     def revoke(self, token_or_id: str) -> Grant:
         wanted = self.check(token_or_id).id if token_or_id.count(".") == 2 else token_or_id

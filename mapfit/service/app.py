@@ -30,7 +30,7 @@ NOT_BUILT = (
     " `make web` in a checkout, and install mapfit from there."
 )
 THREADS = 12
-"""Requests at work at once. It bounds the memory that slices take."""
+"""How many requests are handled at once. This bounds the memory that slices take."""
 POLICY = (
     "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; img-src 'self' data:;"
     " base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -82,8 +82,8 @@ async def _refused(_: Request, error: InputError) -> Response:
 async def _invalid(_: Request, error: RequestValidationError) -> Response:
     """FastAPI's own answer would echo the request, weights and all."""
     causes = (
-        f"{'.'.join(map(str, one['loc'][1:] or one['loc']))[:100]}: {one['msg']}"
-        for one in error.errors()[:5]
+        f"{'.'.join(map(str, problem['loc'][1:] or problem['loc']))[:100]}: {problem['msg']}"
+        for problem in error.errors()[:5]
     )
     return _problem(422, "; ".join(causes))
 
@@ -97,11 +97,10 @@ def _with_headers(app: ASGIApp) -> ASGIApp:
     async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
         async def sending(message: Message) -> None:
             if message["type"] == "http.response.start":
-                headers, is_asset = MutableHeaders(scope=message), scope["path"][:8] == "/assets/"
-                is_lasting = is_asset and message["status"] == 200  # Its name holds its hash.
-                headers["Cache-Control"] = (
-                    "max-age=31536000, immutable" if is_lasting else "no-store"
-                )
+                # An asset's name holds its hash, so its content never changes.
+                is_asset = scope["path"].startswith("/assets/") and message["status"] == 200
+                headers = MutableHeaders(scope=message)
+                headers["Cache-Control"] = "max-age=31536000, immutable" if is_asset else "no-store"
                 headers["X-Content-Type-Options"] = "nosniff"
                 if scope["path"] != "/docs":  # That page starts from an inline script.
                     headers["Content-Security-Policy"] = POLICY

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 SLACK = 1.02
-"""A mean is spoilt if its loss is this many times that of its better members."""
+"""A mean is rejected if its loss is more than this many times that of its better members."""
 
 
 @dataclass(frozen=True)
@@ -21,20 +21,23 @@ def average(
 ) -> tuple[Update, int]:
     """The mean, weighted by rows, and how many updates are in it.
 
-    Networks that set out from common weights average into one about as good as any of them. If
-    the mean is not, some did not. Then they join best first, each only if it does no harm.
+    The mean of networks that start from the same weights is about as good as any of them. If it is
+    worse, the updates are added one by one, best first, and those that do harm are left out.
     """
 
-    def mean(some: Sequence[Update]) -> Update:
-        rows = [one.rows for one in some]
-        weights = np.average([one.weights for one in some], 0, rows).astype(np.float32)
+    def mean(members: Sequence[Update]) -> Update:
+        rows = [update.rows for update in members]
+        weights = np.average([update.weights for update in members], 0, rows).astype(np.float32)
         return Update(weights, sum(rows), loss_of(weights))
 
-    ranked, whole = sorted(updates, key=lambda one: one.loss), mean(updates)
-    if whole.loss <= SLACK * ranked[(len(ranked) - 1) // 2].loss:
-        return whole, len(updates)
-    kept, best = ranked[:1], ranked[0]
+    ranked = sorted(updates, key=lambda update: update.loss)
+    of_all = mean(updates)
+    if of_all.loss <= SLACK * ranked[(len(ranked) - 1) // 2].loss:
+        return of_all, len(updates)
+    best = ranked[0]
+    kept = [best]
     for update in ranked[1:]:
         if (trial := mean([*kept, update])).loss <= SLACK * min(best.loss, ranked[0].loss):
-            kept, best = [*kept, update], trial
+            kept.append(update)
+            best = trial
     return best, len(kept)

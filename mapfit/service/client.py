@@ -26,7 +26,7 @@ class Refused(InputError):
 class Client:
     """`address` may be a pairing link, which holds a token. `ca` is a certificate to trust.
 
-    Every request that a device makes can be repeated, so they are, for up to `patience` seconds.
+    A device's requests are idempotent, so one that fails is retried for up to `patience` seconds.
     """
 
     def __init__(
@@ -38,7 +38,8 @@ class Client:
             raise InputError("the service's address starts with http:// or https://")
         if not (token and token.strip().isascii() and token.strip().isprintable()):
             raise InputError("give a token from mapfit token: --token, or MAPFIT_TOKEN")
-        self._patience, self._has_connected = patience, False
+        self._patience = patience
+        self._has_connected = False
         self._http = httpx.Client(
             base_url=parts._replace(fragment="").geturl(),
             headers={"Authorization": f"Bearer {token.strip()}"},
@@ -76,19 +77,20 @@ class Client:
     def request(
         self, method: str, path: str, query: dict[str, Any] | None = None, **body: Any
     ) -> httpx.Response:
-        given = {key: value for key, value in (query or {}).items() if value is not None}
-        deadline, pause = time.monotonic() + self._patience, 0.2
+        params = {key: value for key, value in (query or {}).items() if value is not None}
+        deadline = time.monotonic() + self._patience
+        pause = 0.2
         while True:
             try:
-                response = self._http.request(method, path, params=given, **body)
+                response = self._http.request(method, path, params=params, **body)
             except httpx.TransportError as error:
                 cause = str(error) or type(error).__name__
             else:
                 self._has_connected = True
                 if response.is_success:
                     return response
-                is_ours = response.headers.get("content-type") == "application/json"
-                cause = response.json().get("detail") if is_ours else response.reason_phrase
+                is_json = response.headers.get("content-type") == "application/json"
+                cause = response.json().get("detail") if is_json else response.reason_phrase
                 if response.status_code not in BUSY:
                     raise Refused(response.status_code, cause)
             if not self._has_connected or time.monotonic() + pause > deadline:

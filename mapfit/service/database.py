@@ -19,8 +19,8 @@ Database: TypeAlias = sessionmaker[Session]
 
 
 @contextmanager
-def connected(home: Home, given: str | None = None) -> Iterator[Database]:
-    url = _url(given) if given else sqlalchemy.URL.create("sqlite", database=_file(home))
+def connected(home: Home, address: str | None = None) -> Iterator[Database]:
+    url = _url(address) if address else sqlalchemy.URL.create("sqlite", database=_file(home))
     settings = {} if url.get_backend_name() == "sqlite" else {"isolation_level": "READ COMMITTED"}
     engine = sqlalchemy.create_engine(url, pool_pre_ping=True, max_overflow=60, **settings)
     if engine.name == "sqlite":

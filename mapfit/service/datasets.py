@@ -20,7 +20,8 @@ from mapfit.data.listing import find
 from mapfit.data.names import Names, folded
 from mapfit.data.rows import Schema
 from mapfit.driver.job import job
-from mapfit.engines import Session, session
+from mapfit.engines import Session
+from mapfit.engines import session as open_session
 from mapfit.learners.parameter_parsing import assignments
 from mapfit.service import rows
 from mapfit.service.database import Database
@@ -31,12 +32,13 @@ from mapfit.service.tables import Attribute, Dataset
 from mapfit.store import atomic
 
 FEW_CLASSES = 20
-"""Unless the task is named, a label of more numbers than this is an amount."""
+"""Unless the task is named, a numeric label with more values than this means regression."""
 
 
 class Datasets:
     def __init__(self, home: Home, database: Database) -> None:
-        self._home, self._database = home, database
+        self._home = home
+        self._database = database
 
     def all(self, attribute: str | None = None, kind: str | None = None) -> list[Dataset]:
         """Those that have an attribute of this name and type."""
@@ -48,8 +50,8 @@ class Datasets:
 
     def named(self, name: str) -> Dataset:
         with self._database() as records:
-            if found := records.scalar(select(Dataset).where(Dataset.name == name)):
-                return found
+            if record := records.scalar(select(Dataset).where(Dataset.name == name)):
+                return record
         raise NotFound(f"there is no data set named {quote(name)}")
 
     def attributes(self, owner: Dataset) -> list[Attribute]:
@@ -57,16 +59,19 @@ class Datasets:
             return list(records.merge(owner, load=False).attributes)
 
     def check_free(self, name: str) -> None:
-        if any(one.name == name for one in self.all()):
+        if any(record.name == name for record in self.all()):
             raise Conflict(f"there is a data set named {quote(name)} already")
 
     def add(self, new: NewDataset, upload: Path | None) -> tuple[Dataset, int]:
         """Copy the rows, then record them. Also returns how many had no label."""
         location = str(upload) if upload else self._within_store(new.path or "")
-        with tempfile.TemporaryDirectory(dir=self._home.scratch) as scratch, session() as live:
+        with (
+            tempfile.TemporaryDirectory(dir=self._home.scratch) as scratch,
+            open_session() as session,
+        ):
             (draft := Path(scratch, "rows")).mkdir()
             try:
-                record, unlabelled = _copied(live, new, location, draft)
+                record, unlabelled = _copied(session, new, location, draft)
             except InputError as error:
                 hidden = "|".join(map(re.escape, (location, str(draft / rows.TRAINING))))
                 message = re.sub(hidden, lambda _: new.path or new.name, str(error))
@@ -90,23 +95,23 @@ class Datasets:
         shutil.rmtree(self._home.dataset(record.uid), ignore_errors=True)
 
     def _within_store(self, path: str) -> str:
-        store, outside = self._home.store, Forbidden(f"{quote(path)} is not a path in the store")
+        outside = Forbidden(f"{quote(path)} is not a path in the store")
         if not re.fullmatch(r"[^./\\*?\[:][^/\\*?\[:]*(/[^./\\*?\[:][^/\\*?\[:]*)*/?", path):
             raise outside
-        location = f"{store}/{path.rstrip('/')}"
+        location = f"{self._home.store}/{path.rstrip('/')}"
         if not is_within(self._home, location):
             raise outside
         try:
-            found = find(location)
+            listed = find(location)
         except (InputError, OSError):
             raise NotFound(f"the store has no data at {quote(path)}") from None
-        if not all(is_within(self._home, file.uri) for file in found):
+        if not all(is_within(self._home, file.uri) for file in listed):
             raise outside
         return location
 
 
 def is_within(home: Home, uri: str) -> bool:
-    """Whether a URI under the store's, with its links followed, is in it and not private."""
+    """Whether a URI, with links followed, lies in the store and outside the private folder."""
     if files.scheme(uri) != "file":
         return True
     real = Path(os.path.realpath(uri))
@@ -114,28 +119,25 @@ def is_within(home: Home, uri: str) -> bool:
     return real.is_relative_to(os.path.realpath(home.store)) and not is_private
 
 
-def _copied(live: Session, new: NewDataset, location: str, folder: Path) -> tuple[Dataset, int]:
-    roles = new.model_dump(include={"label", "features", "ignore", "categorical", "text"})
-    dialect = new.model_dump(
-        include={"columns", "delimiter", "decimal", "quote", "dates", "header"}
-    )
-    data = dataset.read(location, **roles, **dialect)
+def _copied(session: Session, new: NewDataset, location: str, folder: Path) -> tuple[Dataset, int]:
+    roles = {"label", "features", "ignore", "categorical", "text"}
+    dialect = {"columns", "delimiter", "decimal", "quote", "dates", "header"}
+    data = dataset.read(location, **new.model_dump(include=roles | dialect))
     columns = Columns(data)
     schema = columns.for_training(new.task or "classify")
     assert schema.label is not None
     label = schema.label.column
-    training, held_out, unlabelled = rows.copy(live, columns, schema, new.holdout, folder)
+    training, held_out, unlabelled = rows.copy(session, columns, schema, new.holdout, folder)
     if not (training and held_out):
         raise InputError(f"{location}: {training + held_out} rows with a label are too few")
     kept = {*schema.features, label}
+    above = schema.label.above
     options: dict[str, Any] = {
-        "label": str(schema.label)
-        if schema.label.above is None
-        else f"{label}>{schema.label.above!r}",
+        "label": label if above is None else f"{label}>{above!r}",
         "categorical": sorted(columns.declared & kept),
         "text": schema.texts,
     }
-    task = _task(live, dataset.read(folder / rows.TRAINING, **options), new.task)
+    task = _task(session, dataset.read(folder / rows.TRAINING, **options), new.task)
     slug = "-".join(re.findall(r"[a-z0-9]+", new.name.lower()))[:40] or "data"
     record = Dataset(
         name=new.name,
@@ -153,18 +155,19 @@ def _copied(live: Session, new: NewDataset, location: str, folder: Path) -> tupl
     return record, unlabelled
 
 
-def _task(live: Session, data: dataset.Dataset, asked: Task | None) -> Task:
+def _task(session: Session, data: dataset.Dataset, requested: Task | None) -> Task:
     """Survey the rows as a fit would, so that what it would refuse is refused now."""
     try:
-        with job(data, task=asked or "classify", engine=live) as surveyed:
-            label, count = surveyed.encoding.schema.label, len(surveyed.profile.class_rows)
-        if asked or count <= FEW_CLASSES or (label and label.is_text):
-            return asked or "classify"
+        with job(data, task=requested or "classify", engine=session) as surveyed:
+            label = surveyed.encoding.schema.label
+            n_classes = len(surveyed.profile.class_rows)
+        if requested or n_classes <= FEW_CLASSES or (label and label.is_text):
+            return requested or "classify"
     except InputError:
         label = Columns(data).for_training("classify").label
-        if asked or (label and (label.is_text or label.above is not None)):
+        if requested or (label and (label.is_text or label.above is not None)):
             raise
-    return _task(live, data, "regress")
+    return _task(session, data, "regress")
 
 
 def _attributes(schema: Schema, task: Task, comments: dict[str, str]) -> list[Attribute]:

@@ -22,7 +22,7 @@ from mapfit.solvers.network import Layout, loss_for
 log = logging.getLogger("mapfit")
 
 TEST_SHARE = 0.1
-"""Of its slice, a device keeps this much to score its own model on."""
+"""The share of its slice that a device holds out, to score its own model."""
 PAUSE_SECONDS = 0.5
 
 
@@ -49,19 +49,21 @@ def fit(
     return Network(layout, weights)
 
 
-def train(taken: Slice, settings: Settings, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def train(
+    data_slice: Slice, settings: Settings, name: str
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The request that would upload the model, and its metrics on the slice's last rows."""
-    arrays, about = taken
+    arrays, about = data_slice
     rows = _rows(arrays)
     if not (cut := len(rows) - max(1, int(TEST_SHARE * len(rows)))):
         raise InputError("one row is too few to train on and to score")
-    network, test = fit(rows[:cut], about, settings), rows[cut:]
+    network = fit(rows[:cut], about, settings)
+    test = rows[cut:]
     scores = network.scores(test.X).astype(float)
     if classes := about["classes"]:
-        found = Confusion.of(
-            test.y, network.decide(scores), test.weight, len(classes), network.proba(scores)
-        )
-        metrics = found.report(classes, int(np.bincount(rows.y).argmax()))
+        proba = network.proba(scores)
+        confusion = Confusion.of(test.y, network.decide(scores), test.weight, len(classes), proba)
+        metrics = confusion.report(classes, int(np.bincount(rows.y).argmax()))
     else:
         spread = about["label_spread"]
         metrics = Errors.of(test.y * spread, scores[:, 0] * spread, np.ones(len(test)), 0).report()

@@ -21,7 +21,7 @@ MOST_BYTES = 1 << 27
 
 def combined(transforms: Transforms, owner: Dataset, versions: list[Version], rule: str) -> Model:
     """Members count equally. They may differ in their scaling and steps, but not their columns."""
-    versions = sorted({str(one): one for one in versions}.values(), key=str)
+    versions = sorted({str(version): version for version in versions}.values(), key=str)
     if len(versions) < 2:
         raise InputError("an ensemble needs two different models")
     if sum(version.manifest["files"][ARRAYS]["bytes"] for version in versions) > MOST_BYTES:
@@ -29,7 +29,8 @@ def combined(transforms: Transforms, owner: Dataset, versions: list[Version], ru
     if rule == "vote" and owner.task != "classify":
         raise InputError("only classifiers can vote: average these models")
     models = [version.load() for version in versions]
-    first, stored = models[0], transforms.rows(owner).names
+    first = models[0]
+    stored = transforms.rows(owner).names
     columns = plain.dumps(_unscaled(first.encoding))
     for version, model in zip(versions, models, strict=True):
         schema = model.encoding.schema
@@ -71,7 +72,7 @@ def combined(transforms: Transforms, owner: Dataset, versions: list[Version], ru
         first.guess,
         training,
     )
-    return replace(ensemble, metrics=transforms.score(owner, ensemble))
+    return transforms.scored(owner, ensemble)
 
 
 def _unscaled(encoding: Encoding) -> Encoding:
@@ -81,10 +82,8 @@ def _unscaled(encoding: Encoding) -> Encoding:
 
 def _steps(encoding: Encoding) -> list[Step]:
     """What an encoding does after `_unscaled`. It scales only the numbers, which come first."""
-    more, (offset, scale) = (
-        encoding.base_width - len(encoding.mean),
-        vars(encoding.scaling).values(),
-    )
+    more = encoding.base_width - len(encoding.mean)
+    offset, scale = encoding.scaling.offset, encoding.scaling.scale
     scaling = Scaling(
         None if offset is None else np.append(offset, np.zeros(more)),
         None if scale is None else np.append(scale, np.ones(more)),

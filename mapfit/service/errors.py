@@ -1,37 +1,31 @@
 """Refusals, with their HTTP statuses. Any other `InputError` is a 422."""
 
-from typing import ClassVar
-
 from mapfit.core.errors import InputError
 
 
-class Refusal(InputError):
-    status: ClassVar[int]
-
-
-class Unauthorised(Refusal):
+class Unauthorised(InputError):
     status = 401
 
 
-class Forbidden(Refusal):
+class Forbidden(InputError):
     status = 403
 
 
-class NotFound(Refusal):
+class NotFound(InputError):
     status = 404
 
 
-class Conflict(Refusal):
+class Conflict(InputError):
     status = 409
 
 
-class LengthRequired(Refusal):
+class LengthRequired(InputError):
     status = 411
 
 
-class TooLarge(Refusal):
+class TooLarge(InputError):
     status = 413
 
 
-class TooOften(Refusal):
+class TooOften(InputError):
     status = 429

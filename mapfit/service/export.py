@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfit.data.writing import csv_rows
+from mapfit.data.writing import csv_header, csv_rows
 
 ROWS = 20_000
 
 
 def text(batches: list[pa.RecordBatch], as_table: bool) -> Iterator[bytes]:
     if as_table:
-        yield csv_rows([pa.array([name]) for name in batches[0].schema.names])
+        yield csv_header(batches[0].schema.names)
     for batch in batches:
         for at in range(0, len(batch), ROWS):
             columns = [

@@ -48,8 +48,8 @@ class Home:
             raise InputError(f"{store} is a file, and a store is a folder of models")
         if files.scheme(uri) == "file" and StoredModel(uri).versions():
             raise InputError(f"{store} is one model: name the folder that holds it")
-        for own in (path, path / "tokens", path / "datasets"):
-            own.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for private in (path, path / "tokens", path / "datasets"):
+            private.mkdir(mode=0o700, parents=True, exist_ok=True)
         return cls(uri, path)
 
     @property
@@ -61,7 +61,7 @@ class Home:
 
     @contextmanager
     def occupied(self) -> Iterator[None]:
-        """Be the only service here, so that locks within this process suffice."""
+        """Lock the folder against other services, so that locks within this process suffice."""
         with (self.path / "lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,7 +1,7 @@
 """The models in the store: listing, serving, adding and removing them.
 
 The store is the truth. What jobs publish is read from it on every request. What the service adds
-goes to the store first, and then into an index, which is mended wherever the two differ.
+goes to the store first, and then into an index, which is repaired wherever the two differ.
 """
 
 import logging
@@ -37,37 +37,36 @@ COPY_SECONDS = 3_600
 
 class Library:
     def __init__(self, home: Home, database: Database) -> None:
-        self._home, self._database, self._changing = home, database, threading.Lock()
+        self._home = home
+        self._database = database
+        self._changing = threading.Lock()
         (home.scratch / "copies").mkdir(exist_ok=True)
 
     def listed(self, owner: tables.Dataset | None, every: bool, limit: int) -> list[dict[str, Any]]:
-        """A job's live versions, or `every` one, and all of the service's. The newest are first."""
-        indexed, found = self.mend(), []
+        """Jobs' live versions, or `every` one, then all of the service's. The newest are first."""
+        indexed = self.mend()
         query = select(tables.Model.summary, tables.Dataset.name).join(tables.Dataset)
         query = query.where(tables.Dataset.id == owner.id) if owner else query
+        query = query.order_by(tables.Model.id.desc()).limit(limit)
         with self._database() as records:
-            for summary, dataset in records.execute(
-                query.order_by(tables.Model.id.desc()).limit(limit)
-            ):
-                found.append(summary | {"dataset": dataset})
-        lives = {name: self._live(name) for name in {entry["name"] for entry in found}}
-        for name in [] if owner else set(self._names()) - indexed:
-            stored_model, live = self._shelf(name), self._live(name)
-            lives[name] = live
-            for version in (
-                stored_model.versions() if every or not live else [Version(stored_model, live)]
-            ):
+            models = [summary | {"dataset": name} for summary, name in records.execute(query)]
+        from_jobs = set() if owner else set(self._names()) - indexed
+        live = {name: self._live(name) for name in from_jobs | {entry["name"] for entry in models}}
+        for name in from_jobs:
+            stored = self._stored_model(name)
+            number = live[name]
+            for version in stored.versions() if every or not number else [Version(stored, number)]:
                 with suppress(InputError):  # `mapfit models` reports what is damaged.
-                    found.append(_summary(version, "job") | {"dataset": None})
-        found.sort(key=lambda entry: (entry["dataset"] is None, entry["created"]), reverse=True)
-        return [entry | {"live": lives[entry["name"]] == entry["version"]} for entry in found][
-            :limit
-        ]
+                    models.append(_summary(version, "job") | {"dataset": None})
+        models.sort(key=lambda entry: (entry["dataset"] is None, entry["created"]), reverse=True)
+        del models[limit:]
+        return [entry | {"live": live[entry["name"]] == entry["version"]} for entry in models]
 
     def version(self, wanted: Reference) -> Version:
         if wanted.name not in self._names():
             raise NotFound(f"there is no model named {quote(wanted.name)}")
-        stored_model, number = self._shelf(wanted.name), wanted.version or self._live(wanted.name)
+        stored_model = self._stored_model(wanted.name)
+        number = wanted.version or self._live(wanted.name)
         if number is None:
             raise NotFound(f"{quote(wanted.name)} has no live version: name a version")
         folder = f"{stored_model.uri}/{number}"
@@ -93,22 +92,22 @@ class Library:
 
     def add(self, owner: tables.Dataset, kind: str, model: Model) -> tuple[dict[str, Any], bool]:
         """Store a model, unless an equal one is there. Returns its summary, and if it is new."""
-        stored_model = self._shelf(f"{owner.uid}.{kind}")
-        of_shelf = tables.Model.name == stored_model.name
+        stored_model = self._stored_model(f"{owner.uid}.{kind}")
+        has_name = tables.Model.name == stored_model.name
         same = select(tables.Model.summary).where(
-            of_shelf, tables.Model.fingerprint == model.training["fingerprint"]
+            has_name, tables.Model.fingerprint == model.training["fingerprint"]
         )
         with self._changing, self._database.begin() as records:
             self._mend(records, owner, stored_model)
             if known := records.scalar(same):
                 return known | {"dataset": owner.name}, False
-            if (records.scalar(select(func.count()).where(of_shelf)) or 0) >= MAX_MODELS:
+            if (records.scalar(select(func.count()).where(has_name)) or 0) >= MAX_MODELS:
                 raise Conflict(f"{stored_model.name} holds the limit of {MAX_MODELS:,} models")
             records.add(row := _row(owner, stored_model.add(model)))
         return row.summary | {"dataset": owner.name}, True
 
     def promote(self, name: str, number: int) -> None:
-        stored_model = self._shelf(name)
+        stored_model = self._stored_model(name)
         stored_model.promote(Version(stored_model, number))
 
     def remove(self, version: Version) -> None:
@@ -122,19 +121,19 @@ class Library:
     def mend(self) -> set[str]:
         """Make the index agree with the store. Returns the names that it covers."""
         with self._changing, self._database.begin() as records:
-            owners = {one.uid: one for one in records.scalars(select(tables.Dataset))}
+            owners = {record.uid: record for record in records.scalars(select(tables.Dataset))}
             known = records.scalars(select(tables.Model.name).distinct())
             names = {n for n in (*self._names(), *known) if n.rpartition(".")[0] in owners}
             for name in sorted(names):
-                self._mend(records, owners[name.rpartition(".")[0]], self._shelf(name))
+                self._mend(records, owners[name.rpartition(".")[0]], self._stored_model(name))
         return names
 
     def _mend(self, records: Session, owner: tables.Dataset, stored_model: StoredModel) -> None:
-        of_shelf = tables.Model.name == stored_model.name
-        indexed = set(records.scalars(select(tables.Model.version).where(of_shelf)))
+        has_name = tables.Model.name == stored_model.name
+        indexed = set(records.scalars(select(tables.Model.version).where(has_name)))
         stored = set(stored_model.numbers())
         if gone := indexed - stored:
-            records.execute(delete(tables.Model).where(of_shelf, tables.Model.version.in_(gone)))
+            records.execute(delete(tables.Model).where(has_name, tables.Model.version.in_(gone)))
         for number in sorted(stored - indexed):
             with suppress(InputError):  # It is damaged, or on S3 not yet whole.
                 records.add(_row(owner, Version(stored_model, number)))
@@ -144,12 +143,12 @@ class Library:
         visible = (name for name in entries(store) if not name.startswith("."))
         return [name for name in visible if is_within(self._home, f"{store}/{name}")]
 
-    def _shelf(self, name: str) -> StoredModel:
+    def _stored_model(self, name: str) -> StoredModel:
         return StoredModel(f"{self._home.store}/{name}", name)
 
     def _live(self, name: str) -> int | None:
         try:
-            live = self._shelf(name).live()
+            live = self._stored_model(name).live()
         except MapfitError as error:
             log.warning("%s", error)
             return None
@@ -157,7 +156,8 @@ class Library:
 
 
 def _row(owner: tables.Dataset, version: Version) -> tables.Model:
-    manifest, name = version.manifest, version.stored_model.name
+    manifest = version.manifest
+    name = version.stored_model.name
     return tables.Model(
         dataset_id=owner.id,
         name=name,

@@ -1,7 +1,6 @@
 """From the weights that devices train to models like any other."""
 
 import hashlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,15 +27,16 @@ def record(rows: int, features: int, scale: str, identity: object, **more: Any) 
     """A model's `training`. Models of equal `identity` are stored once."""
     fingerprint = hashlib.sha256(repr(identity).encode()).hexdigest()
     known = {"rows": rows, "features": features, "scale": scale, "fingerprint": fingerprint}
-    nothing = dict.fromkeys(("unlabelled", "imputed", "shards", "rounds", "objective"), 0)
-    return nothing | {"converged": False} | known | more
+    zeros = dict.fromkeys(("unlabelled", "imputed", "shards", "rounds", "objective"), 0)
+    return zeros | {"converged": False} | known | more
 
 
 def model_of(
     transform: Transform, settings: Settings, weights: np.ndarray, rows: int, **more: Any
 ) -> Model:
-    """The network behind its transform, predicting in the label's own units."""
-    layout, raw = layout_of(transform, settings), weights.astype(float)
+    """A model of the transform and then the network, which predicts in the label's own units."""
+    layout = layout_of(transform, settings)
+    raw = weights.astype(float)
     last = layout.layers(raw)[-1]
     last *= transform.spread
     last[-1] += transform.centre
@@ -61,4 +61,4 @@ def uploaded(transforms: Transforms, owner: Dataset, upload: Upload) -> Model:
     model = model_of(
         transform, upload.settings, weights, upload.rows, by=f"trained on {upload.device}"
     )
-    return replace(model, metrics=transforms.score(owner, model))
+    return transforms.scored(owner, model)

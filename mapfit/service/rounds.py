@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,20 +29,23 @@ from mapfit.service.messages import Plan, Result
 from mapfit.service.tables import Dataset, Lease, Training
 from mapfit.service.transforms import Transforms
 
-USUAL_ROWS = 10_000
+DEFAULT_ROWS = 10_000
 
 
 class Rounds:
     def __init__(
         self, home: Home, database: Database, transforms: Transforms, library: Library
     ) -> None:
-        self._home, self._database = home, database
-        self._transforms, self._library, self._lock = transforms, library, threading.Lock()
+        self._home = home
+        self._database = database
+        self._transforms = transforms
+        self._library = library
+        self._lock = threading.Lock()
 
     def start(self, owner: Dataset, plan: Plan) -> dict[str, Any]:
         transform = self._transforms.fitted(owner, plan.recipe)
         share = owner.training_rows // plan.devices
-        rows = plan.rows or min(share, USUAL_ROWS, slices.most_rows(transform))
+        rows = plan.rows or min(share, DEFAULT_ROWS, slices.most_rows(transform))
         if not 0 < rows <= share:
             raise InputError(
                 f"{owner.training_rows:,} training rows make {plan.devices} slices of at most"
@@ -70,11 +72,11 @@ class Rounds:
     def listed(self) -> list[dict[str, Any]]:
         with self._database() as records:
             numbers = records.scalars(select(Training.id).order_by(Training.id.desc())).all()
-        found = []
+        trainings = []
         for number in numbers:
             with self._opened(number) as (_, training, leases):
-                found.append(_described(training, leases))
-        return found
+                trainings.append(_described(training, leases))
+        return trainings
 
     def stop(self, number: int) -> dict[str, Any]:
         """What the open round has accepted is averaged first."""
@@ -89,12 +91,17 @@ class Rounds:
         with self._opened(number) as (records, training, leases):
             if training.state != "running":
                 return {"state": training.state}
-            now, plan = time.time(), Plan(**training.plan)
-            held = [one for one in leases if one.state == "open" and one.expires > now]
-            lease = next((one for one in held if one.device == device), None)
+            now = time.time()
+            plan = Plan(**training.plan)
+            held = [other for other in leases if other.state == "open" and other.expires > now]
+            lease = next((other for other in held if other.device == device), None)
             if lease is None:
-                taken = {one.slot for one in leases if one in held or one.state == "accepted"}
-                is_barred = any(one.device == device and one.state == "refused" for one in leases)
+                taken = {
+                    other.slot for other in leases if other in held or other.state == "accepted"
+                }
+                is_barred = any(
+                    other.device == device and other.state == "refused" for other in leases
+                )
                 if is_barred or len(taken) == plan.devices:
                     return {"state": "wait", "round": training.round}
                 lease = Lease(
@@ -115,12 +122,13 @@ class Rounds:
             if lease.state != "open" or lease.round != training.round:
                 raise Conflict("this lease is over: ask for another")
             weights = self._load(training, training.weights)
-        plan, owner = Plan(**training.plan), training.dataset
-        transform, rows = self._transforms.named(owner, training.transform), training.plan["rows"]
+        plan = Plan(**training.plan)
+        owner = training.dataset
+        rows = training.plan["rows"]
+        transform = self._transforms.named(owner, training.transform)
         random = np.random.default_rng([plan.settings.seed, lease.round])
-        numbers = random.choice(owner.training_rows, (plan.devices, rows), replace=False)[
-            lease.slot
-        ]
+        by_slot = random.choice(owner.training_rows, (plan.devices, rows), replace=False)
+        numbers = by_slot[lease.slot]
         arrays = transform.apply(self._transforms.rows(owner), numbers)
         seed = int(random.integers(2**31, size=plan.devices)[lease.slot])
         about = transform.about | {
@@ -139,20 +147,22 @@ class Rounds:
             checksum = tensors.checksum(weights)
             if lease.state == "accepted" and lease.weights == checksum:
                 return {"state": "accepted", "loss": lease.loss}
-            accepted = [one for one in leases if one.state == "accepted"]
+            accepted = [other for other in leases if other.state == "accepted"]
             is_over = lease.state != "open" or lease not in leases or training.state != "running"
-            if is_over or any(one.slot == lease.slot for one in accepted):
+            if is_over or any(other.slot == lease.slot for other in accepted):
                 raise Conflict("this lease is over: ask for another")
             if result.rows > training.plan["rows"]:
                 raise InputError(f"the slice has only {training.plan['rows']:,} rows")
             lease.loss = self._loss(training, weights)
-            lease.state, reason = "refused", None
-            if checksum in (training.weights, *(one.weights for one in accepted)):
+            lease.state = "refused"
+            reason = None
+            if checksum in (training.weights, *(other.weights for other in accepted)):
                 reason = "these weights are in the round already"
-            elif lease.loss > training.loss and lease.loss > self._blind_loss(training):
+            elif lease.loss > training.loss and lease.loss > self._baseline_loss(training):
                 reason = "on held-out rows, it is worse than both its start and a constant guess"
             else:
-                lease.state, lease.rows_used = "accepted", result.rows
+                lease.state = "accepted"
+                lease.rows_used = result.rows
                 lease.weights = self._save(training, weights)
                 if len(accepted) + 1 == training.plan["devices"]:
                     self._close(records, training, leases)
@@ -164,13 +174,13 @@ class Rounds:
         with self._lock:
             with self._database.begin() as records:
                 training, leases = _fetched(records, number)
-                is_deserted = all(one.expires < time.time() for one in leases)
-                if is_deserted and any(one.state == "accepted" for one in leases):
+                all_expired = all(lease.expires < time.time() for lease in leases)
+                if all_expired and any(lease.state == "accepted" for lease in leases):
                     self._close(records, training, leases)
             with self._database.begin() as records:
                 training, leases = _fetched(records, number)
                 yield records, training, leases
-            self._tidy(training, leases)
+            self._remove_old_weights(training, leases)
 
     @contextmanager
     def _leased(self, key: str) -> Iterator[tuple[Session, Training, list[Lease], Lease]]:
@@ -187,9 +197,9 @@ class Rounds:
     def _close(self, records: Session, training: Training, leases: list[Lease]) -> None:
         """Publish the average if it beats the current model. Repeating this changes nothing."""
         updates = [
-            Update(self._load(training, one.weights), one.rows_used, one.loss)
-            for one in leases
-            if one.weights and one.rows_used and one.loss is not None
+            Update(self._load(training, lease.weights), lease.rows_used, lease.loss)
+            for lease in leases
+            if lease.weights and lease.rows_used and lease.loss is not None
         ]
         mean, count = average(updates, lambda weights: self._loss(training, weights))
         entry = {"round": training.round, "returned": len(updates), "averaged": count}
@@ -198,7 +208,8 @@ class Rounds:
             model = self._model(training, mean.weights, mean.rows, by=by, rounds=training.round)
             summary, _ = self._library.add(training.dataset, f"rounds-{training.uid}", model)
             self._library.promote(summary["name"], summary["version"])
-            training.weights, training.loss = self._save(training, mean.weights), mean.loss
+            training.weights = self._save(training, mean.weights)
+            training.loss = mean.loss
             entry |= {key: summary[key] for key in ("version", "metrics")}
         training.history = [*training.history, entry | {"loss": training.loss}]
         training.state = "running" if training.round < training.plan["rounds"] else "done"
@@ -209,14 +220,14 @@ class Rounds:
     def _model(self, training: Training, weights: np.ndarray, rows: int, **more: Any) -> Model:
         transform = self._transforms.named(training.dataset, training.transform)
         model = networks.model_of(transform, Plan(**training.plan).settings, weights, rows, **more)
-        return replace(model, metrics=self._transforms.score(training.dataset, model))
+        return self._transforms.scored(training.dataset, model)
 
     def _loss(self, training: Training, weights: np.ndarray) -> float:
         metrics = self._model(training, weights, 0).metrics
         return float(metrics["log_loss"] if "log_loss" in metrics else metrics["rmse"])
 
-    def _blind_loss(self, training: Training) -> float:
-        """That of even odds, or of always guessing the mean."""
+    def _baseline_loss(self, training: Training) -> float:
+        """The loss of giving all classes equal probability, or of always predicting the mean."""
         transform = self._transforms.named(training.dataset, training.transform)
         if (classes := transform.encoding.classes) is not None:
             return math.log(len(classes))
@@ -234,9 +245,11 @@ class Rounds:
     def _load(self, training: Training, checksum: str) -> np.ndarray:
         return np.fromfile(self._folder(training) / checksum, "<f4")
 
-    def _tidy(self, training: Training, leases: list[Lease]) -> None:
-        """Remove the weights of closed rounds."""
-        needed = {training.weights, *(one.weights for one in leases if one.round == training.round)}
+    def _remove_old_weights(self, training: Training, leases: list[Lease]) -> None:
+        needed = {
+            training.weights,
+            *(lease.weights for lease in leases if lease.round == training.round),
+        }
         for path in self._folder(training).glob("*"):
             if path.name not in needed:
                 path.unlink(missing_ok=True)

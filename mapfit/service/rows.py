@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,27 +29,26 @@ TRAINING, HELD_OUT = "training", "held-out"
 
 
 def copy(session: Session, columns: Columns, used: Schema, share: float, folder: Path) -> list[int]:
-    """Divide the labelled rows between two folders. Returns the rows in each, and those of none."""
+    """Copy the labelled rows. Returns the counts of training, held-out and unlabelled rows."""
     assert used.label is not None
     label = used.label if used.label.is_text else Label(used.label.column)
     names = [*used.features, label.column] if used.is_named else [label.column, used.vector]
     copier = Copier(columns, *columns.for_copying([name for name in names if name]))
     shards = sharding.make_shards(session, columns, Schema(), None)
     counts = session.run(Round(survey.count_rows, concatenate), shards, "counting rows") or []
-    held = Fold(0.0, min(share, MAX_HELD_OUT / max(sum(counts), 1)), HOLD_OUT)
+    holdout = Fold(0.0, min(share, MAX_HELD_OUT / max(sum(counts), 1)), HOLD_OUT)
     labels = Schema(label=label, dates=used.dates, notation=used.notation)
-    mapper = functools.partial(_copy, copier, labels, held, folder)
+    mapper = functools.partial(_copy, copier, labels, holdout, folder)
     written = session.run(Round(mapper, add), sharding.positioned(shards, counts), "copying") or []
     return [*written, sum(counts) - sum(written)]
 
 
-def _copy(copier: Copier, labels: Schema, held: Fold, folder: Path, shard: Shard) -> list[int]:
+def _copy(copier: Copier, labels: Schema, holdout: Fold, folder: Path, shard: Shard) -> list[int]:
     counts = [0, 0]
     first = shard.first
     for table in map(copier.finished, copier.tables(shard.pieces)):
-        numbered = replace(_rows(table, labels), position=np.arange(len(table)))
-        labelled = np.asarray(numbered.labelled().position)
-        is_held = held.holds(first + labelled)
+        labelled = np.flatnonzero(_rows(table, labels).is_labelled())
+        is_held = holdout.holds(first + labelled)
         for side, name in enumerate((TRAINING, HELD_OUT)):
             if part := table.take(labelled[is_held == side]):
                 path = folder / name / f"{first:012}.arrow"
@@ -89,7 +87,7 @@ class Stored:
         return int(self._starts[-1])
 
     def read(self, schema: Schema, numbers: np.ndarray | None = None) -> Iterator[Rows]:
-        """The rows of some increasing numbers, or all."""
+        """The rows that have these numbers, which must increase. By default, all."""
         numbers = np.arange(len(self)) if numbers is None else numbers
         groups = np.split(numbers, np.searchsorted(numbers, self._starts[1:-1]))
         wanted = list(schema.wanted())
@@ -98,8 +96,8 @@ class Stored:
             for batch, start, group in zip(self.batches, self._starts, groups, strict=False)
             if len(group)
         ]
-        # Few rows are converted together, as a call costs more than they do. Vectors cannot be,
-        # since each batch of them has its own width.
+        # Small parts are joined first, to save the overhead of converting each. Vectors cannot be
+        # joined, since each batch of them has its own width.
         if len(numbers) <= 1 << 16 and not schema.vector:
             parts = [joined(parts)]
         origin = Origin.of(self.batches[0].schema)

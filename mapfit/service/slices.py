@@ -23,23 +23,24 @@ _CLASSES: WeakKeyDictionary[Stored, list[np.ndarray]] = WeakKeyDictionary()
 
 
 def take(
-    transforms: Transforms, owner: Dataset, asked: SliceRequest
+    transforms: Transforms, owner: Dataset, request: SliceRequest
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The arrays X, y and row, and what a device must know of them."""
-    if asked.sampling == "balanced" and owner.task != "classify":
+    if request.sampling == "balanced" and owner.task != "classify":
         raise InputError("only a data set of classes has balanced slices")
-    stored, transform = transforms.rows(owner), transforms.fitted(owner, asked)
-    count = min(asked.n, len(stored))
-    check_size(transform, count, MAX_JSON_CELLS if asked.format == "json" else MAX_SLICE_CELLS)
-    seed = secrets.randbits(31) if asked.seed is None else asked.seed
+    stored = transforms.rows(owner)
+    transform = transforms.fitted(owner, request)
+    count = min(request.n, len(stored))
+    check_size(transform, count, MAX_JSON_CELLS if request.format == "json" else MAX_SLICE_CELLS)
+    seed = secrets.randbits(31) if request.seed is None else request.seed
     random = np.random.default_rng(seed)
-    if asked.sampling == "balanced":
+    if request.sampling == "balanced":
         numbers = _balanced(random, _classes(stored, transform.encoding), count)
     else:
         numbers = random.choice(len(stored), count, replace=False)
     arrays = transform.apply(stored, numbers)
     about = {"dataset": owner.name, "rows": count, "seed": seed, **transform.about}
-    fewer = [f"The data set has only {count:,} training rows."] * (count < asked.n)
+    fewer = [f"The data set has only {count:,} training rows."] if count < request.n else []
     about["warnings"] = fewer + warnings(transform, arrays["y"])
     return arrays | {"row": numbers.astype(np.uint32)}, about
 
@@ -50,29 +51,27 @@ def most_rows(transform: Transform, cells: int = MAX_SLICE_CELLS) -> int:
 
 def check_size(transform: Transform, rows: int, cells: int = MAX_SLICE_CELLS) -> None:
     if rows > (most := most_rows(transform, cells)):
-        width, more = transform.encoding.width, ", and more with format=safetensors"
-        raise InputError(
-            f"a slice of {width:,} features has at most {most:,} rows"
-            + more * (cells < MAX_SLICE_CELLS)
-        )
+        width = transform.encoding.width
+        more = ", and more with format=safetensors" if cells < MAX_SLICE_CELLS else ""
+        raise InputError(f"a slice of {width:,} features has at most {most:,} rows{more}")
 
 
 def warnings(transform: Transform, y: np.ndarray) -> list[str]:
     """Why these rows may be too few to learn from."""
-    found, width, classes = [], transform.encoding.width, transform.encoding.classes
+    width = transform.encoding.width
+    messages = []
     if len(y) < (enough := max(FEW_ROWS, ROWS_PER_FEATURE * width)):
-        found.append(
+        messages.append(
             f"{len(y):,} rows are too few to learn {width:,} features: take {enough:,} or more."
         )
-    if (
-        classes is not None
-        and (counts := np.bincount(y, None, len(classes))).min() < ROWS_PER_CLASS
-    ):
-        found.append(
-            f"The class {classes[counts.argmin()]} has only {counts.min()} of these rows: take a"
-            " larger or a balanced slice."
-        )
-    return found
+    if (classes := transform.encoding.classes) is not None:
+        counts = np.bincount(y, minlength=len(classes))
+        if counts.min() < ROWS_PER_CLASS:
+            messages.append(
+                f"The class {classes[counts.argmin()]} has only {counts.min()} of these rows: take"
+                " a larger or a balanced slice."
+            )
+    return messages
 
 
 def _classes(stored: Stored, encoding: Encoding) -> list[np.ndarray]:

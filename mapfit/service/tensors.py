@@ -25,12 +25,12 @@ def loads(data: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 def sealed(weights: np.ndarray, rows: int) -> dict[str, Any]:
     """The fields of a `Weights` message."""
     data = safetensors.numpy.save({"weights": weights.astype(np.float32)})
-    text, checksum = base64.b64encode(data).decode(), hashlib.sha256(data).hexdigest()
-    return {"arrays": text, "sha256": checksum, "rows": rows}
+    text = base64.b64encode(data).decode()
+    return {"arrays": text, "sha256": hashlib.sha256(data).hexdigest(), "rows": rows}
 
 
 def unsealed(sent: Weights, size: int) -> np.ndarray:
-    """What a device sent, if it is `size` sound numbers."""
+    """The weights that a device sent, checked to be `size` finite numbers."""
     try:
         data = base64.b64decode(sent.arrays, validate=True)
     except ValueError:

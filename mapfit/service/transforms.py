@@ -50,7 +50,7 @@ class Transform:
 
     @property
     def outputs(self) -> int:
-        """Of a network."""
+        """How many outputs a network needs."""
         classes = self.encoding.classes
         return loss_for(0 if classes is None else len(classes)).outputs
 
@@ -68,21 +68,25 @@ class Transform:
 
     def apply(self, stored: Stored, numbers: np.ndarray) -> dict[str, np.ndarray]:
         """The rows of these numbers, in this order, as a device trains on them."""
-        encoding, order, at = self.encoding, np.argsort(numbers), 0
+        encoding = self.encoding
+        order = np.argsort(numbers)
+        at = 0
         X = np.empty((len(numbers), encoding.width), np.float32)
         y = np.empty(len(numbers), np.float32 if encoding.classes is None else np.int32)
         for rows in stored.read(encoding.schema, numbers[order]):
-            places, at = order[at : at + len(rows)], at + len(rows)
+            places = order[at : at + len(rows)]
+            at += len(rows)
             X[places] = dense(encoding.features(rows))
             y[places] = (encoding.targets(rows) - self.centre) / self.spread
         return {"X": X, "y": y}
 
 
 class Transforms:
-    """With the rows that they apply to, of which the most recently used stay open."""
+    """The data sets' transforms and rows. The most recently used ones stay open."""
 
     def __init__(self, home: Home) -> None:
-        self._home, self._fitting = home, threading.Lock()
+        self._home = home
+        self._fitting = threading.Lock()
         self._stored = functools.lru_cache(64)(Stored)
         self._loaded = functools.lru_cache(64)(lambda path: plain.loads(path.read_bytes()))
 
@@ -102,8 +106,8 @@ class Transforms:
         except FileNotFoundError:
             raise NotFound(f"{quote(owner.name)} has no transform {identifier}") from None
 
-    def fitted(self, owner: Dataset, asked: Recipe) -> Transform:
-        recipe = self._canonical(owner, asked)
+    def fitted(self, owner: Dataset, requested: Recipe) -> Transform:
+        recipe = self._canonical(owner, requested)
         identifier = hashlib.sha256(f"{owner.uid}{recipe.model_dump()}".encode()).hexdigest()[:16]
         if not (path := self._path(owner, identifier)).exists():
             with self._fitting:
@@ -113,35 +117,33 @@ class Transforms:
                     write_durably(path, plain.dumps(self._fit(owner, recipe, identifier)))
         return self.named(owner, identifier)
 
-    def score(self, owner: Dataset, model: Model) -> dict[str, Any]:
-        """A model's metrics on the held-out rows."""
-        held, schema = self.rows(owner, HELD_OUT), model.encoding.schema
+    def scored(self, owner: Dataset, model: Model) -> Model:
+        """The model, with its metrics on the held-out rows."""
+        held_out = self.rows(owner, HELD_OUT).read(model.encoding.schema)
         step = max(64, SCORED_CELLS // model.encoding.width)
 
         def sums(rows: Rows) -> Any:
             return evaluate_rows(model, replace(rows, position=np.arange(len(rows))))
 
-        parts = (
-            rows[at : at + step] for rows in held.read(schema) for at in range(0, len(rows), step)
-        )
+        parts = (rows[at : at + step] for rows in held_out for at in range(0, len(rows), step))
         with np.errstate(all="ignore"):
             report = scoring.report(model, fold(add, map(sums, parts)))  # type: ignore[arg-type]
         if not np.isfinite(report.get("log_loss", 0) + report.get("rmse", 0)):
             raise InputError("the model's predictions are not finite")
-        return report | {"origin": f"held out of {owner.name}"}
+        return replace(model, metrics=report | {"origin": f"held out of {owner.name}"})
 
     def _path(self, owner: Dataset, identifier: str) -> Path:
         return self._home.dataset(owner.uid) / "transforms" / identifier
 
-    def _canonical(self, owner: Dataset, asked: Recipe) -> Recipe:
+    def _canonical(self, owner: Dataset, requested: Recipe) -> Recipe:
         """One spelling for requests that mean the same."""
         stored = self.rows(owner)
-        chosen = set(map(Names(stored.names, owner.name).exact, asked.columns))
+        chosen = set(map(Names(stored.names, owner.name).exact, requested.columns))
         words = {"text_mode", "vocabulary"} if owner.options["text"] else set()
         return Recipe(
             columns=[name for name in stored.names if name in chosen],
-            scale=asked.scale or ("standard" if stored.is_table else "maxabs"),
-            **asked.model_dump(include={"step", *words}),
+            scale=requested.scale or ("standard" if stored.is_table else "maxabs"),
+            **requested.model_dump(include={"step", *words}),
         )
 
     def _fit(self, owner: Dataset, recipe: Recipe, identifier: str) -> Transform:
@@ -153,19 +155,23 @@ class Transforms:
         data = dataset.read(folder / TRAINING, features=recipe.columns, **options)
         task: Task = "classify" if owner.task == "classify" else "regress"
         try:
-            with session() as live, job(data, task=task, engine=live) as surveyed:
-                encoding, profile = surveyed.encoding, surveyed.profile
+            with session() as engine, job(data, task=task, engine=engine) as surveyed:
+                encoding = surveyed.encoding
                 for step in steps:
-                    if type(step).__name__ != "PCA":  # It alone keeps wide rows sparse.
+                    if type(step).__name__ != "PCA":  # Only PCA keeps wide rows sparse.
                         _check_width(encoding)
-                    step.set_params(engine=live, n_shards=None).fit(replace(data, through=encoding))
+                    step.set_params(engine=engine, n_shards=None).fit(
+                        replace(data, through=encoding)
+                    )
                     encoding = encoding.then(step.model_.predictor.step)
         except InputError as error:
             raise InputError(str(error).replace(str(folder / TRAINING), owner.name)) from error
         _check_width(encoding)
+        profile = surveyed.profile
         centre, spread = 0.0, 1.0
         if profile.target and recipe.scale != "none":
-            centre, spread = profile.totals.mean, float(profile.target.variance[0] ** 0.5) or 1.0
+            centre = profile.totals.mean
+            spread = float(profile.target.variance[0] ** 0.5) or 1.0
         return Transform(identifier, encoding, surveyed.scale, profile.totals.guess, centre, spread)
 
 

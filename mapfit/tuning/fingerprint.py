@@ -11,7 +11,7 @@ from joblib.hashing import NumpyHasher
 
 
 def fingerprint(value: Any) -> str:
-    """What cannot be hashed is taken to differ from everything, so that no result is reused."""
+    """A value that cannot be hashed gets a random result, so that no earlier work is reused."""
     try:
         return _CodeHasher().hash(value)
     except Exception:
@@ -50,7 +50,7 @@ class _CodeHasher(NumpyHasher):
 
 
 def _names(code: CodeType) -> set[str]:
-    inner = (_names(one) for one in code.co_consts if isinstance(one, CodeType))
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return set(code.co_names).union(*inner)
 
 

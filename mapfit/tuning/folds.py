@@ -83,7 +83,9 @@ class Folds:
         if self.time:
             draw = functools.partial(_by_time, _periods(job.session, shards, count, self.time))
         elif column:
-            sizes = job.session.run(Round(_sizes, add), shards, "counting groups") or Counter()
+            sizes = (
+                job.session.run(Round(_group_sizes, add), shards, "counting groups") or Counter()
+            )
             count = len(sizes) if self.given else count
             if not 2 <= count <= min(len(sizes), 1000):
                 raise InputError(
@@ -95,7 +97,7 @@ class Folds:
         elif job.profile.rows < count:
             raise InputError(f"{job.profile.rows} rows are too few for {count} folds")
         elif self.stratified or job.encoding.classes is None:
-            draw = functools.partial(_dealt, job.stratified_split(count, self.seed))
+            draw = functools.partial(_stratified, job.stratified_split(count, self.seed))
         writing = Round(functools.partial(_write, draw, job.session.folder()), concatenate)
         starts, uris = zip(*job.session.run(writing, shards, "drawing folds") or (), strict=True)
         splits = [Split((*range(k), *range(k + 1, count)), (k,)) for k in range(count)]
@@ -107,8 +109,7 @@ class Folds:
 def of_indices(
     session: Session, pairs: list[tuple[Any, Any]], rows: int
 ) -> tuple[Cells, list[Split]] | None:
-    """The cells of scikit-learn's splits. None if some split repeats a row, or there are too
-    many."""
+    """The cells of scikit-learn's splits. None if a split repeats a row, or cells are too many."""
     numbers = np.zeros(rows, np.int64)
     roles = np.zeros((1, 0), int)  # For each cell and split: 1 if it trains, plus 2 if it tests.
     for train, test in pairs:
@@ -146,7 +147,7 @@ def _periods(session: Session, shards: list[Shard], count: int, column: str) -> 
     return cuts
 
 
-def _sizes(shard: Shard) -> Counter[str]:
+def _group_sizes(shard: Shard) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for rows in shard.rows():
         sizes.update(rows.categories[0].counts())
@@ -165,13 +166,11 @@ def _balanced(sizes: Counter[str], count: int) -> dict[str, int]:
 
 def _at_random(count: int, seed: int, shard: Shard) -> Drawn:
     for block in shard:
-        yield (
-            block.position,
-            (uniform_hash(block.position, CROSS_VALIDATION + seed) * count).astype(int),
-        )
+        drawn = uniform_hash(block.position, CROSS_VALIDATION + seed)
+        yield block.position, (drawn * count).astype(int)
 
 
-def _dealt(stratified_split: chunks.StratifiedSplit, shard: Shard) -> Drawn:
+def _stratified(stratified_split: chunks.StratifiedSplit, shard: Shard) -> Drawn:
     return ((block.position, owners) for block, owners in stratified_split.dealt(shard))
 
 

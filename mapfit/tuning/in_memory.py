@@ -28,7 +28,7 @@ from mapfit.tuning.results import Outcome
 COPIES = 6
 """A task is assumed to need this many times the memory of the data."""
 TASKS_PER_SLOT = 8
-"""A round holds this many, so that slots seldom wait for each other and a kill loses little."""
+"""Tasks for each slot in a round: enough to keep slots busy, but few to redo if killed."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class ArrayRows(SplitRows):
         return replace(self, train=replace(self.train, X=X), test=test)
 
     def evaluate(self, group: Group) -> list[Outcome]:
-        estimators = [unfitted(one.stages[-1], None) for one in group]
+        estimators = [unfitted(candidate.stages[-1], None) for candidate in group]
         train = self.train.safe_from(first := estimators[0])
         if is_builtin(first):
             with first.data_needs().job(None, train.X, train.y, train.weight) as job:
@@ -124,14 +124,16 @@ def run(
     tasks = [
         (split, group)
         for split in range(n_splits)
-        for group in branches([one for one in candidates if (one.number, split) not in done], 0)
+        for group in branches(
+            [candidate for candidate in candidates if (candidate.number, split) not in done], 0
+        )
     ]
     workers = session.workers
     pickled = remote.dumps(load)
     at_once = parallelism or workers.slots
     if workers.in_process and not parallelism:
         at_once = min(at_once, max(1, machine_memory() // (COPIES * (len(pickled) + read_bytes))))
-    stages = [stage for one in candidates for stage in one.stages]
+    stages = [stage for candidate in candidates for stage in candidate.stages]
     in_subprocess = workers.in_process and min(at_once, len(tasks)) > 1
     in_subprocess = in_subprocess and any(map(ensemble_members.needs_own_process, stages))
     source: Loader | str = load
@@ -140,16 +142,16 @@ def run(
     mapper = functools.partial(_run_tasks, source)
     mapper = functools.partial(ensemble_members.in_process, mapper) if in_subprocess else mapper
     for at in range(0, len(tasks), TASKS_PER_SLOT * at_once):
-        wave = tasks[at : at + TASKS_PER_SLOT * at_once]
-        # With no cap to keep, single tasks let each slot take the next when it is free.
-        count = len(wave) if at_once >= workers.slots else min(at_once, len(wave))
-        lanes = [wave[lane::count] for lane in range(count)]
-        yield session.run(Round(mapper, concatenate), lanes, f"{len(wave)} branches") or []
+        batch = tasks[at : at + TASKS_PER_SLOT * at_once]
+        # Without a cap, tasks go one by one, so that a free slot can take the next.
+        count = len(batch) if at_once >= workers.slots else min(at_once, len(batch))
+        per_slot = [batch[slot::count] for slot in range(count)]
+        yield session.run(Round(mapper, concatenate), per_slot, f"{len(batch)} branches") or []
 
 
 @functools.lru_cache(maxsize=1)
 def _fetched(uri: str) -> Loader:
-    """The driver wrote this to its session's private folder."""
+    """Unpickling is safe, since the driver wrote the file to its session's private folder."""
     return pickle.loads(files.read(uri))
 
 
@@ -158,6 +160,6 @@ def _run_tasks(source: Loader | str, tasks: list[tuple[int, Group]]) -> list[Out
     outcomes = []
     for split, group in tasks:
         rows = attempt(load, split, group)
-        found = rows if isinstance(rows, Exception) else walk(rows, group)
-        outcomes += or_failed(found, group, split)
+        result = rows if isinstance(rows, Exception) else walk(rows, group)
+        outcomes += or_failed(result, group, split)
     return outcomes

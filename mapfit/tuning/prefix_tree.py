@@ -36,11 +36,11 @@ class SplitRows(ABC):
 def branches(candidates: Sequence[Candidate], depth: int) -> list[Group]:
     """Groups that have the same stage at this depth, or that end there and can share a job."""
     groups: dict[Any, Group] = {}
-    for one in candidates:
-        stage = one.stages[depth]
-        is_last = depth == len(one.stages) - 1
-        key = stage.data_needs() if is_last and is_builtin(stage) else one.keys[depth]
-        groups.setdefault((repr(one.options), is_last, key), []).append(one)
+    for candidate in candidates:
+        stage = candidate.stages[depth]
+        is_last = depth == len(candidate.stages) - 1
+        key = stage.data_needs() if is_last and is_builtin(stage) else candidate.keys[depth]
+        groups.setdefault((repr(candidate.options), is_last, key), []).append(candidate)
     return list(groups.values())
 
 
@@ -54,16 +54,16 @@ def walk(rows: SplitRows, candidates: Sequence[Candidate], depth: int = 0) -> li
         passed = rows.after(group[0].stages[depth])
         seconds = time.perf_counter() - began
         outcomes = walk(passed, group, depth + 1)
-        return [replace(one, fit_seconds=one.fit_seconds + seconds) for one in outcomes]
+        return [replace(outcome, fit_seconds=outcome.fit_seconds + seconds) for outcome in outcomes]
 
     def branch(rows: SplitRows, group: Group) -> list[Outcome]:
         return or_failed(attempt(descend, rows, group), group, rows.split)
 
-    return [one for part in rows.fork(branch, branches(candidates, depth)) for one in part]
+    return [outcome for part in rows.fork(branch, branches(candidates, depth)) for outcome in part]
 
 
-def or_failed(found: list[Outcome] | Exception, group: Group, split: int) -> list[Outcome]:
+def or_failed(result: list[Outcome] | Exception, group: Group, split: int) -> list[Outcome]:
     """The outcomes, or the exception as each candidate's failure."""
-    if isinstance(found, Exception):
-        return [Outcome.failed(one.number, split, found) for one in group]
-    return found
+    if isinstance(result, Exception):
+        return [Outcome.failed(candidate.number, split, result) for candidate in group]
+    return result

@@ -39,10 +39,10 @@ def tabulate(
     names = ["fit_time", "score_time", *(f"test_{name}" for name in scorers)]
     table = np.full((len(names), len(grid), splits), np.nan)
     errors: list[str | None] = [None] * len(grid)
-    for one in sorted(outcomes, key=lambda one: one.split):
-        values = [one.fit_seconds, one.score_seconds, *one.scores]
-        table[: len(values), one.candidate, one.split] = values
-        errors[one.candidate] = errors[one.candidate] or one.error
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.split):
+        values = [outcome.fit_seconds, outcome.score_seconds, *outcome.scores]
+        table[: len(values), outcome.candidate, outcome.split] = values
+        errors[outcome.candidate] = errors[outcome.candidate] or outcome.error
     results: Results = {"params": grid, "error": errors}
     for number, parameters in enumerate(grid):
         for name, value in parameters.items():
@@ -60,7 +60,7 @@ def tabulate(
 
 
 def report_failures(results: Results, scorer: str, outcomes: list[Outcome]) -> None:
-    """A score of NaN is a failure too. Some failures are a warning, and all an error."""
+    """Warn if some candidates failed, and raise if all did. A score of NaN is a failure."""
     errors = results["error"]
     is_undefined = np.isnan(results[f"mean_test_{scorer}"])
     for number in np.flatnonzero(is_undefined).tolist():
@@ -70,6 +70,6 @@ def report_failures(results: Results, scorer: str, outcomes: list[Outcome]) -> N
     if failed := list(filter(None, errors)):
         message = f"{len(failed)} of {len(errors)} candidates failed, and rank last: {failed[0]}"
         warnings.warn(message, FitFailedWarning, stacklevel=4)
-    if short := sum(not one.converged for one in outcomes):
-        message = f"{short} of the search's fits did not converge"
+    if unconverged := sum(not outcome.converged for outcome in outcomes):
+        message = f"{unconverged} of the search's fits did not converge"
         warnings.warn(message, ConvergenceWarning, stacklevel=4)

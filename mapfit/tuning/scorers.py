@@ -38,7 +38,7 @@ SCORERS = {name if name not in LOWER_IS_BETTER else f"neg_{name}": name for name
 """The metrics that are sums over rows, by their scorers' names in scikit-learn and in mapfit."""
 OWN_SCORE = {"classify": "accuracy", "regress": "r2", "unsupervised": "distortion"}
 BINS = 1 << 14
-"""AUC is exact for this many test rows. Past it, the bins move it by about a millionth."""
+"""AUC is exact for this many test rows. With more, binning changes it by about a millionth."""
 
 Trial = tuple[int, int, Trained]
 """A candidate's number, a split's number, and the candidate as fitted on that split."""
@@ -49,7 +49,7 @@ def outcomes(
     group: Sequence[Candidate], split: int, fits: list[Trained], score: Callable[[Any], list[float]]
 ) -> list[Outcome]:
     """Score each candidate's fit on a split, one at a time."""
-    trials = [(one.number, split, fit) for one, fit in zip(group, fits, strict=True)]
+    trials = [(candidate.number, split, fit) for candidate, fit in zip(group, fits, strict=True)]
     return _outcomes(trials, lambda fitted: [attempt(score, fit.estimator) for *_, fit in fitted])
 
 
@@ -127,8 +127,8 @@ class Metrics:
         if self.is_own_score and not estimator.score.__module__.startswith("mapfit."):
             return [float(estimator.score(X))]
         if "distortion" in self.names:
-            with session() as live:
-                data = X if isinstance(X, Dataset) else inputs.as_dataset(live, X, None, weight)
+            with session() as current:
+                data = X if isinstance(X, Dataset) else inputs.as_dataset(current, X, None, weight)
             return [-estimator.evaluate(data)["distortion"]]
 
         def predict() -> np.ndarray:
@@ -151,8 +151,8 @@ class Metrics:
         def sums(model: Model, cells: Any, block: Block) -> Sums:
             if cells is not None and block.cell not in cells:
                 return {}
-            found = attempt(self._model_sums, model, block)
-            return {"failure": _Failure(found)} if isinstance(found, Exception) else found
+            result = attempt(self._model_sums, model, block)
+            return {"failure": _Failure(result)} if isinstance(result, Exception) else result
 
         return fold(add, ([sums(*test, block) for test in tests] for block in shard))
 

@@ -18,7 +18,8 @@ from mapfit.core.errors import InputError
 from mapfit.data.columns import Task
 from mapfit.data.dataset import Dataset
 from mapfit.driver import checkpoint, inputs
-from mapfit.engines import EngineLike, Session, session
+from mapfit.engines import EngineLike, Session
+from mapfit.engines import session as open_session
 from mapfit.learners.alchemy.estimators import as_ensemble
 from mapfit.learners.base import Estimator
 from mapfit.learners.batched_fit import attempt
@@ -122,28 +123,30 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
         if self.parallelism is not None and self.parallelism < 1:
             raise InputError(f"parallelism must be at least 1, not {self.parallelism}")
         engine = self.engine or getattr(last_step(self.estimator)[1], "engine", None)
-        with session(engine or ("spark" if inputs.is_spark_frame(X) else None)) as live:
-            rounds_before = len(live.rounds)
-            rows = self._rows(live, Samples(X, y, sample_weight))
+        with open_session(engine or ("spark" if inputs.is_spark_frame(X) else None)) as session:
+            rounds_before = len(session.rounds)
+            rows = self._rows(session, Samples(X, y, sample_weight))
             candidates, outcomes = self._candidates(grid, rows.X)
-            run, splits = self._plan(live, candidates, list(scorers.values()), rows, groups)
-            tried = [(one.number, one.keys, one.options) for one in candidates]
+            run, splits = self._plan(session, candidates, list(scorers.values()), rows, groups)
+            tried = [
+                (candidate.number, candidate.keys, candidate.options) for candidate in candidates
+            ]
             identity = fingerprint((tried, list(scorers.items()), self.beta, splits))
-            outcomes += self._run(live, run, candidates, identity, rows)
-            self.n_rounds_ = len(live.rounds) - rounds_before
+            outcomes += self._run(session, run, candidates, identity, rows)
+            self.n_rounds_ = len(session.rounds) - rounds_before
             chosen = self.refit if self.refit in list(scorers) else next(iter(scorers))
             self._choose(grid, list(scorers), chosen, outcomes)
             if self.refit:
-                self._refit(live, rows, scorers[chosen])
+                self._refit(session, rows, scorers[chosen])
         return self
 
-    def _rows(self, live: Session, given: Samples) -> Samples:
-        """As a data set, if they must be one. Its files are opened once, for all its jobs."""
-        if isinstance(self.cv, Folds) or inputs.is_spark_frame(given.X):
-            other: Task | None = None if given.y is None else "regress"
+    def _rows(self, session: Session, rows: Samples) -> Samples:
+        """The rows, as a data set if the folds need one. Its files are opened once for all jobs."""
+        if isinstance(self.cv, Folds) or inputs.is_spark_frame(rows.X):
+            other: Task | None = None if rows.y is None else "regress"
             task = "classify" if is_classifier(self.estimator) else other
-            given = Samples(inputs.as_dataset(live, given.X, given.y, given.weight, task))
-        return replace(given, X=given.X.opened()) if isinstance(given.X, Dataset) else given
+            rows = Samples(inputs.as_dataset(session, rows.X, rows.y, rows.weight, task))
+        return replace(rows, X=rows.X.opened()) if isinstance(rows.X, Dataset) else rows
 
     def _scorers(self) -> dict[str, Any]:
         scorers = self.scoring
@@ -158,9 +161,9 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
     def _configured(self, parameters: dict[str, Any], X: Any) -> Any:
         """On a data set, another library's estimator is the one member of an ensemble."""
         own = {name: value for name, value in parameters.items() if not name.startswith(DATA)}
-        one = clone(self.estimator).set_params(**clone(own, safe=False))
-        is_foreign = not all(isinstance(stage, Estimator) for stage in stages_of(one))
-        return as_ensemble(one) if is_foreign and isinstance(X, Dataset) else one
+        configured = clone(self.estimator).set_params(**clone(own, safe=False))
+        is_foreign = not all(isinstance(stage, Estimator) for stage in stages_of(configured))
+        return as_ensemble(configured) if is_foreign and isinstance(X, Dataset) else configured
 
     def _candidates(
         self, grid: list[dict[str, Any]], X: Any
@@ -178,7 +181,7 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
                 )
             candidate = Candidate.of(number, self._configured(parameters, X), options)
             ours = (stage for stage in candidate.stages if isinstance(stage, Estimator))
-            if error := next(filter(None, (attempt(one.check_parameters) for one in ours)), None):
+            if error := next(filter(None, (attempt(own.check_parameters) for own in ours)), None):
                 failures.append(Outcome.failed(number, 0, error))
             else:
                 candidates.append(candidate)
@@ -189,7 +192,7 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
 
     def _plan(
         self,
-        live: Session,
+        session: Session,
         candidates: list[Candidate],
         scorers: list[Any],
         rows: Samples,
@@ -210,30 +213,37 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
             splitter = check_cv(self.cv, rows.y, classifier=is_classifier(self.estimator))
             pairs = list(splitter.split(rows.X, rows.y, groups))
             is_shardable = names and all(map(_runs_on_shards, candidates))
-            cv = is_shardable and folds.of_indices(live, pairs, np.shape(rows.X)[0])
+            cv = is_shardable and folds.of_indices(session, pairs, np.shape(rows.X)[0])
             if not cv:
                 self.n_splits_ = len(pairs)
                 last = candidates[0].stages[-1]
-                scoring = [array_scorer(one, last, self.beta) for one in scorers]
+                scoring = [array_scorer(scorer, last, self.beta) for scorer in scorers]
                 load = functools.partial(in_memory.split_arrays, rows, pairs, scoring)
-                return functools.partial(in_memory.run, live, load, len(pairs), cap), pairs
+                return functools.partial(in_memory.run, session, load, len(pairs), cap), pairs
         metrics = Metrics(names, self.beta, scorers == [None])
-        sharded = ShardedSearch(live, rows, candidates, cv, metrics, cap)
+        sharded = ShardedSearch(session, rows, candidates, cv, metrics, cap)
         self.n_splits_ = len(sharded.splits)
         return sharded.run, sharded.identity
 
     def _run(
-        self, live: Session, run: Runner, candidates: list[Candidate], identity: str, rows: Samples
+        self,
+        session: Session,
+        run: Runner,
+        candidates: list[Candidate],
+        identity: str,
+        rows: Samples,
     ) -> list[Outcome]:
         """All outcomes, going on from those that an earlier run of the same search saved."""
         in_memory_rows = [getattr(part, "memory", part) for part in vars(rows).values()]
-        saved = checkpoint.Checkpoint(live, identity.encode(), lambda: fingerprint(in_memory_rows))
-        done = {(one.candidate, one.split): one for one in saved.load() or ()}
+        saved = checkpoint.Checkpoint(
+            session, identity.encode(), lambda: fingerprint(in_memory_rows)
+        )
+        done = {(outcome.candidate, outcome.split): outcome for outcome in saved.load() or ()}
         total = len(candidates) * self.n_splits_
         if done:
             log.warning("resuming the search after %d of %d fits", len(done), total)
         for part in run(candidates, set(done)):
-            done |= {(one.candidate, one.split): one for one in part}
+            done |= {(outcome.candidate, outcome.split): outcome for outcome in part}
             log.info("search: %d of %d fits", len(done), total)
             saved.offer(list(done.values()))
         saved.remove()
@@ -249,14 +259,14 @@ class _Search(MetaEstimatorMixin, BaseEstimator):
         self.best_params_ = grid[self.best_index_]
         self.best_score_ = float(means[self.best_index_])
 
-    def _refit(self, live: Session, rows: Samples, scorer: Any) -> None:
+    def _refit(self, session: Session, rows: Samples, scorer: Any) -> None:
         began = time.perf_counter()
         best = self._configured(self.best_params_, rows.X)
         if is_data_set := isinstance(rows.X, Dataset):
             rows = replace(rows, X=replace(rows.X, **_data_options(self.best_params_)))
-        engines = {one: one.engine for one in stages_of(best) if isinstance(one, Estimator)}
+        engines = {stage: stage.engine for stage in stages_of(best) if isinstance(stage, Estimator)}
         for stage in engines:
-            stage.engine = live
+            stage.engine = session
         self.best_estimator_ = rows.fit(best)
         for stage, engine in engines.items():
             stage.engine = engine or self.engine
@@ -356,13 +366,13 @@ def _common_metrics(
 ) -> list[str]:
     """The scorers' metrics, if each is one and is the same for all candidates. Otherwise none."""
     first, *others = (
-        [metric_of(scorer, one.stages[-1], is_data_set) or "" for scorer in scorers]
-        for one in candidates
+        [metric_of(scorer, candidate.stages[-1], is_data_set) or "" for scorer in scorers]
+        for candidate in candidates
     )
     return first if all(first) and all(other == first for other in others) else []
 
 
 def _runs_on_shards(candidate: Candidate) -> bool:
-    """Whether it does to a data set just what it would do to the arrays."""
+    """Whether fitting it to shards gives the same result as fitting it to the arrays."""
     are_lazy = all(isinstance(step, Transformer) for step in candidate.stages[:-1])
     return are_lazy and all(map(is_builtin, candidate.stages))

@@ -46,8 +46,9 @@ class ShardedSearch:
         self._parallelism = parallelism
         self._dataset = functools.cache(lambda needs: needs.dataset(session, *vars(rows).values()))
         self._whole_job = functools.cache(lambda needs: attempt(self._job, needs))
-        every = [one.stages[-1].data_needs() for one in candidates]
-        needs = next((one for one in every if isinstance(self._whole_job(one), Job)), every[0])
+        all_needs = [candidate.stages[-1].data_needs() for candidate in candidates]
+        usable = (needs for needs in all_needs if isinstance(self._whole_job(needs), Job))
+        needs = next(usable, all_needs[0])
         self.whole = self._whole_job(needs)
         if isinstance(self.whole, Exception):
             raise self.whole
@@ -71,16 +72,28 @@ class ShardedSearch:
     def run(self, candidates: Group, done: Container[tuple[int, int]]) -> Iterator[list[Outcome]]:
         """Part by part, the outcomes of each (candidate, split) that is not `done`."""
         splits = range(len(self.splits))
-        pending = [one for one in candidates if any((one.number, k) not in done for k in splits)]
-        shared = [one for one in pending if not one.options and self._shares_folds(one)]
+        pending = [
+            candidate
+            for candidate in candidates
+            if any((candidate.number, k) not in done for k in splits)
+        ]
+        shared = [
+            candidate
+            for candidate in pending
+            if not candidate.options and self._shares_folds(candidate)
+        ]
         yield from map(self._all_folds, branches(shared, 0))
-        pending = [one for one in pending if one not in shared]
-        for group in branches([one for one in pending if self._sole_member(one) is not None], 0):
+        pending = [candidate for candidate in pending if candidate not in shared]
+        for group in branches(
+            [candidate for candidate in pending if self._sole_member(candidate) is not None], 0
+        ):
             if not isinstance(parts := attempt(self._gathered, group, done), Exception):
-                pending = [one for one in pending if one not in group]
+                pending = [candidate for candidate in pending if candidate not in group]
                 yield from parts
         for split in splits:
-            for group in branches([one for one in pending if (one.number, split) not in done], 0):
+            for group in branches(
+                [candidate for candidate in pending if (candidate.number, split) not in done], 0
+            ):
                 yield walk(DatasetRows(split, self, group[0]), group)
 
     def _job_if_offered(self, candidate: Candidate, method: str) -> Job | None:
@@ -100,12 +113,12 @@ class ShardedSearch:
         return job and candidate.stages[0].sole_member(job)
 
     def _all_folds(self, group: Group) -> list[Outcome]:
-        estimators = [one.stages[0] for one in group]
+        estimators = [candidate.stages[0] for candidate in group]
         job = self._whole_job(estimators[0].data_needs()).within(self.cells)
         grid = fit_many(job, estimators, [split.train for split in self.splits])
         trials = [
-            (one.number, split, trained)
-            for one, row in zip(group, grid, strict=True)
+            (candidate.number, split, trained)
+            for candidate, row in zip(group, grid, strict=True)
             for split, trained in enumerate(row)
         ]
         return self.metrics.on_shards(job, trials, [split.test for split in self.splits])
@@ -118,10 +131,10 @@ class ShardedSearch:
         load = functools.partial(_gather, sides, ensemble, self.metrics, jobs[0].is_weighted)
         is_sparse = any(job.encoding.is_sparse for job in jobs)
         members = []
-        for one in group:
-            member = self._sole_member(one)
+        for candidate in group:
+            member = self._sole_member(candidate)
             options = {"sparse": is_sparse and takes_sparse(member)}
-            members.append(Candidate.of(one.number, member, options))
+            members.append(Candidate.of(candidate.number, member, options))
         size = self.whole.profile.size
         return in_memory.run(self.session, load, len(jobs), self._parallelism, members, done, size)
 
@@ -173,14 +186,17 @@ class DatasetRows(SplitRows):
 
     def evaluate(self, group: Group) -> list[Outcome]:
         search = self.search
-        estimators = [unfitted(one.stages[-1], search.session) for one in group]
+        estimators = [unfitted(candidate.stages[-1], search.session) for candidate in group]
         if not is_builtin(first := estimators[0]):  # The group's estimators are identical.
             began = time.perf_counter()
             trained = [Trained(Samples(self.train).fit(first), time.perf_counter() - began)]
             return scorers.outcomes(group, self.split, trained * len(group), self._by_own_methods)
         with first.data_needs().job(search.session, self.train) as job:
             grid = fit_many(job, estimators, [None])
-        trials = [(one.number, self.split, row[0]) for one, row in zip(group, grid, strict=True)]
+        trials = [
+            (candidate.number, self.split, row[0])
+            for candidate, row in zip(group, grid, strict=True)
+        ]
         return search.metrics.on_shards(search.testing(job, self.split), trials)
 
     def _by_own_methods(self, estimator: Any) -> list[float]:
@@ -198,5 +214,4 @@ def _labels(shard: Shard) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Which of the shard's rows have a label, and the labels and weights of those."""
     if (block := shard.whole()) is None:
         return [(np.zeros(sum(map(len, shard.rows())), bool), np.zeros(0, int), np.zeros(0))]
-    positions = np.concatenate([np.asarray(rows.position) for rows in shard.rows()])
-    return [(np.isin(positions, block.position), block.y, block.weight)]
+    return [(np.concatenate([rows.is_labelled() for rows in shard.rows()]), block.y, block.weight)]

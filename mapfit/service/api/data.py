@@ -44,7 +44,8 @@ def get_dataset(parts: Parts, caller: Caller, dataset: Name, held_out: bool = Fa
     if held_out and not caller.covers("admin"):
         raise Forbidden("only an admin sees the held-out rows")
     owner = parts.datasets.named(dataset)
-    sides = [parts.transforms.rows(owner, side) for side in (TRAINING, HELD_OUT)[: 1 + held_out]]
+    folders = [TRAINING, HELD_OUT] if held_out else [TRAINING]
+    sides = [parts.transforms.rows(owner, folder) for folder in folders]
     is_table = sides[0].is_table
     name = f"{owner.uid}.{'csv' if is_table else 'svm'}"
     return StreamingResponse(

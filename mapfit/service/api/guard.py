@@ -26,9 +26,12 @@ class Service:
     """The parts that endpoints work with."""
 
     def __init__(self, home: Home, database: Database, rate: int) -> None:
-        self.home, self.tokens, self.rate = home, Tokens(home), rate
+        self.home = home
+        self.tokens = Tokens(home)
+        self.rate = rate
         self.limiter = FixedWindowRateLimiter(MemoryStorage())
-        self.datasets, self.transforms = Datasets(home, database), Transforms(home)
+        self.datasets = Datasets(home, database)
+        self.transforms = Transforms(home)
         self.library = Library(home, database)
         self.rounds = Rounds(home, database, self.transforms, self.library)
 
@@ -56,7 +59,8 @@ def needs(role: Role, most_bytes: int = MAX_REQUEST_BYTES) -> dict[str, Any]:
 
 class Guarded(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, rules = super().get_route_handler(), self.openapi_extra or needs("admin")
+        handle = super().get_route_handler()
+        rules = self.openapi_extra or needs("admin")
 
         async def guarded(request: Request) -> Response:
             request.state.grant = grant = _authenticated(request)

@@ -73,8 +73,9 @@ def save_model(parts: Parts, upload: Upload) -> dict[str, Any]:
 @routes.post("/create-ensemble", openapi_extra=needs("trainer"))
 def create_ensemble(parts: Parts, new: NewEnsemble) -> dict[str, Any]:
     """Combine models, score the result on held-out rows, and store it."""
-    owner, versions = parts.datasets.named(new.dataset), map(parts.library.version, new.members)
-    model = ensembles.combined(parts.transforms, owner, list(versions), new.rule)
+    owner = parts.datasets.named(new.dataset)
+    versions = list(map(parts.library.version, new.members))
+    model = ensembles.combined(parts.transforms, owner, versions, new.rule)
     summary, is_new = parts.library.add(owner, "ensemble", model) if new.save else ({}, False)
     return summary | {"new": is_new, "metrics": model.metrics}
 
