@@ -45,11 +45,12 @@ docs: $(VENV)/.core ## Write docs/api.md, and the stub's estimators, from the do
 
 check: lint test test-oldest ## Do all that CI does
 
-cluster-up: $(VENV)/.core ## Start HDFS on loopback
-	$(BIN)/python -m cluster.hadoop up
+cluster-up: $(VENV)/$(if $(HOSTS),.dev,.core) ## Start HDFS on loopback; with HOSTS=3, HDFS and YARN on separate hosts
+	$(BIN)/python -m $(if $(HOSTS),cluster.testbed up $(HOSTS),cluster.hadoop up)
 
-cluster-down: $(VENV)/.core ## Stop HDFS, and remove its data
+cluster-down: $(VENV)/.core ## Stop either cluster, and remove its data
 	$(BIN)/python -m cluster.hadoop down
+	$(BIN)/python -m cluster.testbed down
 
 data: $(VENV)/.core ## Download the experiments' public data into DATA
 	$(BIN)/python -m data_prep.download $(DATA)

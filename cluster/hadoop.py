@@ -1,7 +1,7 @@
 """Apache's own HDFS on loopback: python -m cluster.hadoop up|down
 
 There is no YARN, because a MapReduce application master always listens on every interface.
-MapReduce jobs run in Hadoop's LocalJobRunner instead.
+MapReduce jobs run in Hadoop's LocalJobRunner instead. testbed.py runs YARN, on hosts of its own.
 """
 
 import contextlib
@@ -31,6 +31,10 @@ DAEMONS = {
     "namenode": "org.apache.hadoop.hdfs.server.namenode.NameNode",
     "datanode": "org.apache.hadoop.hdfs.server.datanode.DataNode",
 }
+READY = {"namenode": "NameNode RPC up at", "datanode": "Successfully sent block report"}
+"""What each daemon logs once it serves."""
+WEB_FOLDERS = ("webapps/hdfs", "webapps/datanode", "webapps/static")
+"""The daemons need these on their class path, and Maven's jars lack them."""
 COMMAND = """#!/bin/sh
 case "$1" in
   version) class=util.VersionInfo ;;
@@ -82,6 +86,22 @@ def write_site(path: Path, settings: Mapping[str, object]) -> None:
     path.write_text("\n".join(["<configuration>", *rows, "</configuration>\n"]))
 
 
+def launch(command: list[str], log: Path) -> subprocess.Popen[bytes]:
+    """Start a daemon in a session of its own."""
+    with log.open("w") as file:
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
+        )
+
+
+def await_line(process: subprocess.Popen[bytes], log: Path, line: str, deadline: float) -> None:
+    """Wait until a daemon has logged a line. The deadline is by `time.monotonic`."""
+    while line not in (text := log.read_text()):
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError(f"the {log.stem} did not start. {log} ends:\n{text[-3000:]}")
+        time.sleep(0.1)
+
+
 class Hadoop:
     """A cluster whose settings, data, logs and process ids all lie in one folder."""
 
@@ -114,28 +134,14 @@ class Hadoop:
 
     def start(self, *daemons: str) -> None:
         """Start some daemons, and wait until each serves."""
-        ready = {
-            "namenode": "NameNode RPC up at",
-            "datanode": "Successfully sent block report",
-        }
         started = {}
         for name in daemons:
-            with (self.home / f"{name}.log").open("w") as log:
-                command = [*self._java, "-Xmx512m", DAEMONS[name]]
-                started[name] = subprocess.Popen(
-                    command,
-                    stdout=log,
-                    stderr=log,
-                    stdin=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
+            command = [*self._java, "-Xmx512m", DAEMONS[name]]
+            started[name] = launch(command, self.home / f"{name}.log")
             (self.home / f"{name}.pid").write_text(str(started[name].pid))
         deadline = time.monotonic() + 120
         for name, process in started.items():
-            while ready[name] not in (log_text := (self.home / f"{name}.log").read_text()):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"the {name} did not start:\n{log_text[-3000:]}")
-                time.sleep(0.1)
+            await_line(process, self.home / f"{name}.log", READY[name], deadline)
 
     def stop(self, *daemons: str) -> None:
         for name in daemons:
@@ -159,7 +165,7 @@ class Hadoop:
             raise RuntimeError(f"{' '.join(words)} failed:\n{done.stderr[-3000:]}")
 
     def _configure(self) -> None:
-        for folder in ("conf/webapps/hdfs", "conf/webapps/datanode", "conf/webapps/static", "bin"):
+        for folder in (*(f"conf/{name}" for name in WEB_FOLDERS), "bin"):
             (self.home / folder).mkdir(parents=True)
         uri = f"hdfs://{free_address()}"
         ports = (
