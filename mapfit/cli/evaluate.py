@@ -37,6 +37,6 @@ def evaluate(model: str, data: tuple[str, ...], **args: Any) -> None:
 
         files.write(target, page(str(version), loaded, total, scores, origin).encode())
     if args["as_json"]:
-        console.print_json({"model": str(version)} | scores)
+        console.print_json({"model": str(version)} | summary.without_overflow(scores))
     else:
         console.print_rows([("model", version), *summary.scores(scores, origin)])

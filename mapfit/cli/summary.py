@@ -1,5 +1,6 @@
 """Models and scores, described for people."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,14 @@ MOST_LISTED = 12
 def listed(names: Sequence[object]) -> str:
     more = f" and {len(names) - MOST_LISTED:,} more" if len(names) > MOST_LISTED else ""
     return ", ".join(map(str, names[:MOST_LISTED])) + more
+
+
+def without_overflow(report: dict[str, Any]) -> dict[str, Any]:
+    """The metrics with None for those that are not finite, which JSON cannot hold."""
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in report.items()
+    }
 
 
 def counted(count: int, noun: str) -> str:

@@ -166,7 +166,9 @@ def run(args: options.Options, fit: Callable[[Any, "Dataset"], Fitted]) -> int:
                 model = _with_threshold(model, args["threshold"])
                 if test:
                     total = scoring.evaluation(session, model, test, args["shards"])
-                    metrics = scoring.report(model, total, args["beta"]) | {"origin": origin}
+                    metrics = summary.without_overflow(
+                        scoring.report(model, total, args["beta"])
+                    ) | {"origin": origin}
                     model = dataclasses.replace(model, metrics=metrics)
                 if gate:
                     model = gate.judged(model, _live(stored_model))

@@ -104,7 +104,11 @@ class Columns:
             label = replace(label, column=column or label.column, above=above)
         if label and encoding.classes is not None:
             is_verbatim = not set(MISSING_WORDS).isdisjoint(encoding.classes.tolist())
-            label = replace(label, is_verbatim=is_verbatim)
+            # Classes that came as an array have not said yet whether they are words.
+            is_text = label.is_text or (
+                encoding.classes.dtype.kind in "OUb" and label.above is None
+            )
+            label = replace(label, is_text=is_text, is_verbatim=is_verbatim)
         schema = self._features_of(self.data.through or encoding, encoding.schema.label)
         weight = self.data.weight if labelled else None
         # A hold-out goes by position, so it must count the rows as training did.
@@ -249,8 +253,8 @@ class Columns:
         kind = "category" if column in self.declared else self._kinds[column]
         if task == "regress" and kind == "category":
             raise InputError(
-                f"the label {quote(column)} holds words, and this learner predicts numbers: use a"
-                " classifier"
+                f"the label {quote(column)} holds words or strings, and this learner predicts"
+                " numbers: use a classifier, or give the column a numeric type"
             )
         is_class = above is None and task == "classify"
         is_text = above is None and kind in ("category", "flag") and task != "regress"

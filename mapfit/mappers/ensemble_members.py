@@ -180,8 +180,13 @@ def _free_device(devices: Sequence[Any], folder: Path) -> Iterator[str]:
         time.sleep(0.05)
 
 
-def grow(tree: Any, outputs: int, seed: int, task: tuple[Chunk, range]) -> list[tuple[int, Trees]]:
-    """Some trees of a forest, each on its own bootstrap sample of the chunk."""
+def grow(
+    tree: Any, class_factors: np.ndarray | None, seed: int, task: tuple[Chunk, range]
+) -> list[tuple[int, Trees]]:
+    """Some trees of a forest, each on its own bootstrap sample of the chunk.
+
+    Rows are drawn by their weight, times their class's factor. Regression has no factors.
+    """
     from scipy import sparse
     from sklearn.base import clone
 
@@ -190,7 +195,9 @@ def grow(tree: Any, outputs: int, seed: int, task: tuple[Chunk, range]) -> list[
         return []
     X = readable(tree, rows.X).astype(np.float32)
     X = X.tocsc() if sparse.issparse(X) else X
-    shares = rows.weight / rows.weight.sum()
+    weight = rows.weight if class_factors is None else rows.weight * class_factors[rows.y]
+    shares = weight / weight.sum()
+    outputs = 1 if class_factors is None else len(class_factors)
     grown = []
     for number in tree_numbers:
         rng = np.random.default_rng([seed, number])

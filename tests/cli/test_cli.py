@@ -349,3 +349,12 @@ def test_a_signal_inside_libsvm_publishes_nothing(number, python, tmp_path):
     outcome = python("-c", SIGNALLED, int(number), *command)
     assert outcome.status == 128 + number and "Traceback" not in outcome.err
     assert not (tmp_path / "store").exists()
+
+
+def test_a_score_that_overflows_is_null(cli):
+    Path("counts.csv").write_text("x,y\n0,1\n1,3\n2,9\n")
+    Path("far.csv").write_text("x,y\n0,1\n9000,3\n")
+    trained = cli("train", "poisson", "counts.csv", "--test", "far.csv", "--model", "m", "--json")
+    assert trained.json["test"]["rmse"] is None
+    assert cli("evaluate", "m", "far.csv", "--json").json["rmse"] is None
+    assert cli("models", "m").status == cli("show", "m").status == 0

@@ -212,3 +212,9 @@ def test_classes_that_cannot_be_stored_are_refused(tmp_path):
     model = mapfit.GaussianNB().fit([[0], [1]], np.array(DAYS[:2], "datetime64[D]"))
     with pytest.raises(mapfit.InputError, match="time types"):
         mapfit.save(model, tmp_path / "m")
+
+
+@pytest.mark.parametrize("labels", [["a", "NA"], [True, False]])
+def test_a_model_of_an_array_of_labels_is_scored_on_a_table(labels):
+    frame = pd.DataFrame({"x": [0, 9] * 5, "y": labels * 5})
+    assert mapfit.GaussianNB().fit(frame[["x"]], frame["y"]).score(mapfit.read(frame)) == 1

@@ -197,7 +197,9 @@ def test_only_trusted_types_are_loaded(tmp_path, monkeypatch):
     X, y = samples.numbers()
     with pytest.warns(mapfit.FitWarning, match="no ONNX graph"):
         name = mapfit.save(mapfit.AlchemyRegressor(Witness()).fit(X, y), tmp_path / "m")
-    with pytest.raises(mapfit.InputError, match=r"MAPFIT_TRUST=tests\.test_alchemy\.Witness"):
+    with pytest.raises(
+        mapfit.InputError, match=r"MAPFIT_TRUST=tests\.learners\.test_alchemy\.Witness"
+    ):
         mapfit.load(name)
     monkeypatch.setenv("MAPFIT_TRUST", "tests.learners.test_alchemy.Witness")
     assert mapfit.load(name).predict(X[:1]) == pytest.approx(X[:, 0].mean())

@@ -7,7 +7,9 @@ result does not depend on the shards or the engine.
 
 import functools
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import ClassVar
+
+import numpy as np
 
 from mapfit.core.errors import InputError
 from mapfit.core.rounds import Round
@@ -52,10 +54,12 @@ class _Forest(Chunked):
     min_samples_leaf: int = 1
     max_features: float | str | None = "sqrt"
 
-    def _tree(self, job: Job, **settings: Any) -> Any:
-        raise NotImplementedError
+    def _factors(self, job: Job) -> np.ndarray | None:
+        return None
 
     def _fit(self, job: Job) -> FitResult:
+        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
         chunks = self._chunks(job)
         if len(chunks) > self.n_estimators:
             raise InputError(
@@ -73,9 +77,10 @@ class _Forest(Chunked):
             for first in range(stride)
         ]
         names = ("max_depth", "min_samples_split", "min_samples_leaf", "max_features")
-        tree = self._tree(job, **{name: getattr(self, name) for name in names})
-        outputs = max(len(job.profile.class_rows), 1)
-        mapper = functools.partial(ensemble_members.grow, tree, outputs, seed(self.random_state))
+        factors = self._factors(job)
+        kind = DecisionTreeRegressor if factors is None else DecisionTreeClassifier
+        tree = kind(**{name: getattr(self, name) for name in names})
+        mapper = functools.partial(ensemble_members.grow, tree, factors, seed(self.random_state))
         growing = Round(mapper, concatenate)
         wave = at_once if self.memory_mb else stride
         grown: dict[int, Trees] = {}
@@ -96,12 +101,11 @@ class RandomForestClassifier(Probabilistic, WeightedClassifier, _Forest):
     ['low', 'high']
     """
 
-    def _tree(self, job: Job, **settings: Any) -> Any:
-        from sklearn.tree import DecisionTreeClassifier
-
-        if self.class_weight is not None:
-            settings["class_weight"] = dict(enumerate(self._class_factors(job, job.profile.totals)))
-        return DecisionTreeClassifier(**settings)
+    def _factors(self, job: Job) -> np.ndarray:
+        totals = job.profile.totals
+        return (
+            self._class_factors(job, totals) if self.class_weight else np.ones(len(totals.classes))
+        )
 
 
 @estimator
@@ -117,8 +121,3 @@ class RandomForestRegressor(Regressor, _Forest):
 
     _: KW_ONLY
     max_features: float | str | None = 1.0
-
-    def _tree(self, job: Job, **settings: Any) -> Any:
-        from sklearn.tree import DecisionTreeRegressor
-
-        return DecisionTreeRegressor(**settings)
