@@ -14,6 +14,7 @@ import pyspark
 
 import mapfit
 from experiments import inputs, timing
+from mapfit.engines import Session
 
 MASTER = "local-cluster[2,1,1024]"
 """Two executors, each a process of its own."""
@@ -48,7 +49,7 @@ def report(work: str, engine: str, shards: int, records: list[Any]) -> None:
     timing.row(work, engine, shards, len(records), *cells)
 
 
-def wait_for_both_workers(live: mapfit.Session) -> None:
+def wait_for_both_workers(live: Session) -> None:
     processes = mapfit.Round(lambda _: {os.getpid()}, set.union)
     if not (live.workers.in_process or getattr(live.engine, "job_per_round", False)):
         while len(live.run(processes, range(2)) or ()) < 2:

@@ -27,8 +27,7 @@ class ClusterEngine(Engine):
 
 
 class ClusterWorkers(Workers):
-    """`worth_a_round` is left at that of a job, since it steers solvers and so must not change
-    with the way that rounds run."""
+    """A connection whose tasks run in other processes."""
 
     _pool: Any = None
 

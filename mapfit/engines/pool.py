@@ -28,7 +28,8 @@ TICK_SECONDS = 0.1
 LOCALITY_SECONDS = 3.0
 """How long after a job's first worker the others' cached shards wait for them."""
 CANCEL_SECONDS = 1.0
-"""How long a job has to end once its workers have left, before its queued tasks are cancelled."""
+"""How long a job has to end once its workers have left, unless most of its tasks are still queued.
+Then it is cancelled, which on Spark costs the next job its warm Python processes."""
 
 
 class Unreachable(Exception):
@@ -291,7 +292,8 @@ class Pool:
         self._leaving = [job, *(other for other in self._leaving if not other.ended.is_set())]
 
         def cancel() -> None:
-            if not job.ended.wait(CANCEL_SECONDS):
+            has_backlog = 0 < 4 * len(job.calls) < job.size
+            if not job.ended.wait(0 if has_backlog else CANCEL_SECONDS):
                 with suppress(Exception):  # The cluster may have stopped.
                     self._launcher.cancel(number)
 

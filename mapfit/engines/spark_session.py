@@ -56,7 +56,7 @@ def check_master(command: str) -> None:
 
 def is_connect(spark: Any) -> bool:
     """Whether this is a client of Spark Connect, which has no context, JVM or RDD."""
-    return not hasattr(spark, "sparkContext")
+    return ".connect." in type(spark).__module__
 
 
 def for_thread(spark: Any, function: Callable[..., Any]) -> Callable[..., Any]:

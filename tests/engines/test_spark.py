@@ -219,13 +219,14 @@ from pyspark.sql import SparkSession
 from tests import samples
 
 spark = SparkSession.builder.remote(f"sc://{sys.argv[1]}").getOrCreate()
-table = samples.table()[["age", "income", "city", "spent"]].astype({"city": object})
+table = samples.table().astype({"city": object, "bought": object})
 columns = ["age", "income", "city"]
 frame = spark.createDataFrame(table)
-model = mapfit.spark.Ridge(featureCols=columns, labelCol="spent").fit(frame)
-local = mapfit.Ridge().fit(table[columns], table["spent"])
-predictions = [row.prediction for row in model.transform(frame).collect()]
-np.testing.assert_allclose(predictions, local.predict(table), rtol=1e-7)
+model = mapfit.spark.GaussianNB(featureCols=columns, labelCol="bought").fit(frame)
+local = mapfit.GaussianNB().fit(table[columns], table["bought"])
+rows = model.transform(frame).collect()
+assert [row.prediction for row in rows] == local.predict(table).tolist()
+np.testing.assert_allclose([row.probability for row in rows], local.predict_proba(table), atol=1e-9)
 mapfit.engines.spark.FAN_IN = 2
 with mapfit.session("spark", job_per_round=True) as live:
     live.workers.slots = 5

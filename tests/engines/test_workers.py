@@ -208,14 +208,13 @@ def test_a_worker_cut_off_in_a_round(fit, network, impatient, tmp_path):
         wait_until(lambda: not is_running(int(os.readlink(marker))))
 
 
-def test_a_busy_worker_is_not_taken_for_a_frozen_one(monkeypatch, jobs):
+def test_a_busy_worker_is_not_taken_for_a_frozen_one(impatient):
     def hold_the_interpreter(_):
         import ctypes
 
         ctypes.PyDLL(None).sleep(5)
         return np.ones(1 << 22)
 
-    monkeypatch.setattr(channel, "SILENCE_SECONDS", 3.0)
     with mapfit.session(ENGINE) as live:
         assert live.run(mapfit.Round(hold_the_interpreter, np.add), [0]).sum() == 1 << 22
 
@@ -421,7 +420,7 @@ workers.close()
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_the_driver_holds_few_of_the_partials_of_64_workers(python):
-    assert python("-c", MANY_WORKERS).json < 24  # docs/scale.md allows 3 times 16.
+    assert python("-c", MANY_WORKERS).json < 3 * 16  # The bound in docs/scale.md.
 
 
 @pytest.mark.parametrize(
