@@ -131,6 +131,8 @@ class Rows:
     position: np.ndarray | None = None
     indexed: bool = False
     """Whether the columns are a LIBSVM file's own indices, whose base is not yet settled."""
+    file_number: np.ndarray | None = None
+    """If their piece holds several files, which of them each row is from."""
 
     def __len__(self) -> int:
         return int(self.numbers.shape[0])
@@ -139,7 +141,8 @@ class Rows:
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
 
-        optional = {name: getattr(self, name) for name in ("label", "weight", "order", "position")}
+        names = ("label", "weight", "order", "position", "file_number")
+        optional = {name: getattr(self, name) for name in names}
         return dataclasses.replace(
             self,
             numbers=some_rows(self.numbers, rows),

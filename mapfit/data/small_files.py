@@ -1,22 +1,27 @@
 """Many small delimited files that start alike, read as if they were one.
 
 The driver reads only the first bytes of each, to see that it has the table's header. A worker
-checks each file's quotes as it reads the rows. A value that does not fit the
+checks each file's quotes, and parses the rows of many files at once. A value that does not fit the
 table's notation is refused with its file and line, as it would be in one large file.
 """
 
+import functools
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+import numpy as np
+import pyarrow as pa
+
 from mapfit.core import threads
 from mapfit.core.errors import InputError
 from mapfit.data.delimited import DelimitedPiece, is_written_in
 from mapfit.data.dialect import FileOptions, sniff
-from mapfit.data.files import BOM, HEAD_BYTES, LINE_END, File, Lines
+from mapfit.data.files import BOM, HEAD_BYTES, LINE_END, File
 from mapfit.data.header import Header
-from mapfit.data.rows import Schema
+from mapfit.data.rows import Rows, Schema
 from mapfit.data.table import Batch, TablePiece
 from mapfit.data.values import kind_of_text
 
@@ -68,19 +73,72 @@ def _for_each(work: Callable[[File], T], files: Sequence[File]) -> list[T]:
 
 
 @dataclass(frozen=True)
-class SmallFilePiece(Lines, TablePiece):
-    """A whole file, which has this header."""
+class SmallFilesPiece(TablePiece):
+    """Whole files, which all have this header."""
 
+    files: tuple[File, ...]
     header: Header
     options: FileOptions
+    size: int
+
+    @functools.cached_property
+    def key(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()
 
     def batches(self, schema: Schema) -> Iterator[Batch]:
-        text = self.file.content()[self.start :]
-        header = self.header
-        if not is_written_in(header.dialect, text):
-            header = _with_own_quotes(header, text, self.options)
-        piece = DelimitedPiece(self.file, self.start, self.file.size, header)
-        return piece.batches_of(self.start, text, schema)
+        return (batch for batch, _ in self._numbered_batches(schema))
+
+    def read(self, schema: Schema) -> Iterator[Rows]:
+        for batch, file_number in self._numbered_batches(schema):
+            yield replace(batch.rows(schema), file_number=file_number)
+
+    def _numbered_batches(self, schema: Schema) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Each batch, with the number of each row's file."""
+        start = self.header.start
+        texts = _for_each(lambda file: file.content()[start:], self.files)
+        is_usual = [is_written_in(self.header.dialect, text) for text in texts]
+        for are_usual, run in itertools.groupby(range(len(texts)), is_usual.__getitem__):
+            numbers = list(run)
+            if are_usual and (joined := self._joined(numbers, texts, schema)):
+                yield joined
+                continue
+            for number in numbers:
+                text = texts[number]
+                own = None if are_usual else _with_own_quotes(self.header, text, self.options)
+                for batch in self._piece(number, own).batches_of(start, text, schema):
+                    yield batch, np.full(batch.length, number, np.int32)
+
+    def _piece(self, number: int, header: Header | None = None) -> DelimitedPiece:
+        file = self.files[number]
+        return DelimitedPiece(file, self.header.start, file.size, header or self.header)
+
+    def _joined(
+        self, numbers: list[int], texts: list[bytes], schema: Schema
+    ) -> tuple[Batch, np.ndarray] | None:
+        """The rows of several files, or None if the files must be parsed one by one."""
+        first = self._piece(numbers[0])
+        bodies = [texts[number].rstrip(b"\r\n") for number in numbers]
+        whole = b"\n".join([*bodies, b""])
+        try:
+            columns, length = first.own_columns(whole, schema)
+        except pa.ArrowInvalid:  # Parsing the files one by one will name the line.
+            return None
+        # No file has more rows than lines. So if the totals agree, each file's counts do.
+        counts = [body.count(b"\n") + bool(body) for body in bodies]
+        has_bare_returns = b"\r" in whole and whole.count(b"\r") != whole.count(b"\r\n")
+        if not length or sum(counts) != length or has_bare_returns:
+            return None
+        file_number = np.repeat(np.array(numbers, np.int32), counts)
+        for name, key in first.partition_keys(schema).items():
+            values = pa.array([dict(file.partition)[key] for file in self.files])
+            columns[name] = values.take(file_number)
+
+        def where(row: int) -> str:
+            number = file_number[row]
+            lines_before = row - int(np.searchsorted(file_number, number))
+            return self._piece(number).place(self.header.start, lines_before)
+
+        return Batch(columns, length, where, self.header.notation, is_text=True), file_number
 
 
 def _with_own_quotes(header: Header, text: bytes, options: FileOptions) -> Header:

@@ -25,7 +25,7 @@ from mapfit.data.listing import find
 from mapfit.data.names import Names
 from mapfit.data.notation import Notation
 from mapfit.data.rows import Piece, Rows, Schema
-from mapfit.data.small_files import SmallFilePiece, starting_like
+from mapfit.data.small_files import SmallFilesPiece, starting_like
 from mapfit.data.table import Batch, unlabelled_where_no_id
 from mapfit.data.values import kind_of_text
 
@@ -97,10 +97,11 @@ class SmallFilesSource(Source):
     options: FileOptions
 
     def cut(self, size: int, finely: bool) -> Sequence[Piece]:
-        start = self.header.start
+        step = max(1, len(self.files) * min(size, TEXT_BYTES) // self.size)
+        runs = (self.files[start:stop] for start, stop in _ranges(0, len(self.files), step))
         return [
-            SmallFilePiece(file, start, start + _text_size(file), self.header, self.options)
-            for file in self.files
+            SmallFilesPiece(run, self.header, self.options, sum(map(_text_size, run)))
+            for run in runs
         ]
 
 

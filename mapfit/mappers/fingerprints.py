@@ -200,11 +200,10 @@ def scan(shard: Shard, shift: Callable[[Rows], int] | None = None) -> Scan:
     at = shard.first
     shard_of_all = dataclasses.replace(shard, side=None, through=None)
     for piece in shard.pieces:
-        file = piece.file  # type: ignore[attr-defined]  # Commands read only files.
         for rows in dataclasses.replace(shard_of_all, pieces=(piece,), first=at).rows():
             features = fingerprints(rows, shift(rows) if shift else 0)
             hashes = _row_hashes(rows, features)
-            digests.append(Digest(file, len(rows), _terms(hashes).sum(axis=1)))
+            digests += _digests(piece, rows, hashes)
             if shift is None:
                 is_trained = rows.is_labelled()
                 if shard.side:
@@ -212,6 +211,17 @@ def scan(shard: Shard, shift: Callable[[Rows], int] | None = None) -> Scan:
                 trained.append(features[is_trained])
             at += len(rows)
     return Scan(digests, [at - shard.first], None if shift else FilterDraft.of(trained))
+
+
+def _digests(piece: Any, rows: Rows, hashes: np.ndarray) -> list[Digest]:
+    """One digest for each file that the rows are from. Commands read only pieces of files."""
+    if rows.file_number is None:
+        return [Digest(piece.file, len(rows), _terms(hashes).sum(axis=1))]
+    numbers, starts = np.unique(rows.file_number, return_index=True)
+    return [
+        Digest(piece.files[number], part.shape[1], _terms(part).sum(axis=1))
+        for number, part in zip(numbers, np.split(hashes, starts[1:], axis=1), strict=True)
+    ]
 
 
 def digests_before(shift: Callable[[Rows], int], positions: np.ndarray, shard: Shard) -> np.ndarray:

@@ -137,6 +137,23 @@ def test_predictions_and_shards_hold_every_row(cli):
     np.testing.assert_allclose(np.array(printed, float), mapfit.load("m").predict(everything()))
 
 
+@pytest.mark.parametrize("odd", [None, ODD_ONES["blank lines"]])
+def test_a_model_remembers_each_file_as_if_it_were_read_alone(odd, cli, monkeypatch):
+    write(odd=odd)
+    cli("train", "linear", "data", "--model", "joined")
+    monkeypatch.setattr(sources, "MOST_INSPECTED", COUNT)
+    cli("train", "linear", "data", "--model", "alone")
+    joined, alone = (mapfit.load(name).model_.provenance.files for name in ("joined", "alone"))
+    assert len(alone) == COUNT
+    np.testing.assert_array_equal(joined, alone)
+
+
+def test_many_files_become_few_blocks(cli):
+    write()
+    with mapfit.job(mapfit.read("data"), n_shards=1) as job:
+        assert len(list(job.shards[0])) < COUNT / 4
+
+
 NOTES = {
     "none": lambda row: "plain",
     "rare": lambda row: "two\nlines" if row % 1999 == 0 else "plain",
