@@ -7,6 +7,7 @@ EXPERIMENT := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE DATA=$(DATA) $(BIN)/p
 
 OLDEST := $(VENV)-oldest
 CORE_TESTS := tests/data tests/models tests/learners/test_estimators.py tests/learners/test_logistic.py
+SPARK_TESTS := tests/data/test_ways_in.py tests/engines/test_spark.py
 WEB := mapfit/service/web/index.html
 
 .PHONY: help demo web wheel test test-oldest lint docs check cluster-up cluster-down data bench answers harp alchemy \
@@ -30,8 +31,9 @@ wheel: $(VENV)/.core $(WEB) ## Build a wheel that holds the phone app, in dist
 test: $(VENV)/.dev $(WEB) ## Run the tests; ARGS go to pytest
 	$(BIN)/pytest $(ARGS)
 
-test-oldest: $(OLDEST)/.ready ## Run the core tests on the lowest versions that setup.cfg allows
+test-oldest: $(OLDEST)/.ready ## Run the core tests, and some on Spark, with the lowest versions that setup.cfg allows
 	$(OLDEST)/bin/pytest -m 'not cluster' --ignore tests/data/test_table_formats.py $(CORE_TESTS) $(ARGS)
+	$(OLDEST)/bin/pytest $(SPARK_TESTS) -k 'spark_agrees or sparks_transform or cross_validator or pipeline' $(ARGS)
 
 lint: $(VENV)/.dev web/node_modules ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import mapfit
+from mapfit.core.docstrings import entries, sections
 from mapfit.learners.base import Estimator
-from mapfit.learners.docstrings import entries, sections
 from mapfit.learners.registry import ESTIMATORS, REGISTRY
 from mapfit.learners.unsupported import ADVICE
 

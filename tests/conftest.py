@@ -21,6 +21,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     MOTO_IAM_LOAD_MANAGED_POLICIES="true",
     SPARK_LOCAL_IP="127.0.0.1",
+    ORT_DISABLE_TELEMETRY="1",
     MRJOB_CONF=os.devnull,
     PYSPARK_PYTHON=sys.executable,
 )

@@ -5,7 +5,6 @@ import re
 import unicodedata
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics.pairwise import pairwise_kernels
@@ -122,6 +121,8 @@ def messages(rows=400, seed=0):
 
 def run_graph(path, table):
     """A graph's outputs on raw rows, fed by the rule of docs/models.md from its own metadata."""
+    import onnxruntime  # Only once conftest.py has turned off its telemetry.
+
     session = onnxruntime.InferenceSession(path)
     about = json.loads(session.get_modelmeta().custom_metadata_map["mapfit.onnx"])
 

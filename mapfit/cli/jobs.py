@@ -7,14 +7,17 @@ import click
 
 import mapfit
 from mapfit.cli import console
+from mapfit.core import files
 from mapfit.core.errors import InputError
 
 
 @click.command(short_help="Copy the scripts for spark-submit and mrjob.")
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
-def jobs(folder: Path) -> None:
+@click.argument("folder", type=click.Path(file_okay=False))
+def jobs(folder: str) -> None:
     """Copy the scripts for spark-submit and mrjob to FOLDER/jobs, and example settings to
     FOLDER/conf."""
+    if files.scheme(target := files.absolute(folder)) != "file":
+        raise InputError(f"{folder}: the scripts are run from this machine, so name a local folder")
     installed = [
         Path(str(file.locate()))
         for file in importlib.metadata.files("mapfit") or ()
@@ -25,7 +28,7 @@ def jobs(folder: Path) -> None:
         file for part in ("jobs", "conf") for file in (checkout / part).iterdir()
     ]
     copies = {
-        folder / file.parent.name / file.name: file.read_bytes()
+        Path(target, file.parent.name, file.name): file.read_bytes()
         for file in originals
         if file.is_file() and file.suffix != ".pyc"
     }

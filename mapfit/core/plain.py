@@ -21,9 +21,28 @@ _names: dict[type, str] = {}
 
 
 def plain(name: str) -> Callable[[T], T]:
-    """Register a dataclass. Its name and its fields' names become part of the stored format.
+    """Register a dataclass, so that it can be checkpointed and stored without pickle.
 
-    A class whose fields are not plain converts them in `to_plain` and `of_plain`.
+    Its fields hold numbers, text, arrays and other such classes. A class with other fields converts
+    them in `to_plain` and `of_plain`.
+
+    Parameters
+    ----------
+    name : str
+        Its name in stored files. The names of its fields are stored too.
+
+    Returns
+    -------
+    callable
+        The class decorator.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> @mapfit.plain("running_mean")
+    ... @dataclass
+    ... class RunningMean:
+    ...     total: float = 0.0
     """
 
     def register(cls: T) -> T:

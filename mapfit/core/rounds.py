@@ -70,7 +70,8 @@ class Tree(Generic[P]):
     """Partials of any subset of the shards, merged as far as that subset allows."""
 
     def __init__(self, reducer: Callable[[P, P], P], shards: int) -> None:
-        self._reducer, self._shards = reducer, shards
+        self._reducer = reducer
+        self._shards = shards
         self.nodes: dict[Node, P | None] = {}
 
     def add(self, node: Node, partial: P | None) -> None:
@@ -83,7 +84,8 @@ class Tree(Generic[P]):
                 partial = merge(self._reducer, left, right)
             elif (index ^ 1) << level < self._shards:
                 break
-            level, index = level + 1, index >> 1
+            level = level + 1
+            index = index >> 1
         self.nodes[level, index] = partial
 
     def result(self) -> P | None:

@@ -266,12 +266,15 @@ def _quotes(dialect: Dialect, text: bytes, quoted: bool) -> _Quotes:
 
 def align(pieces: list[DelimitedPiece], quotings: list[Quoting]) -> list[DelimitedPiece]:
     """Move each cut in one file that fell inside quotes to the start of the next record."""
-    starts, quoted = [], False
+    starts = []
+    quoted = False
     for piece, quoting in zip(pieces, quotings, strict=True):
         starts.append(quoting.first_record if quoted else piece.start)
         quoted = quoting.ends_quoted[quoted]
     cuts = [start for start in starts if start is not None]
-    file, header, stops = pieces[0].file, pieces[0].header, [*cuts[1:], pieces[-1].stop]
+    file = pieces[0].file
+    header = pieces[0].header
+    stops = [*cuts[1:], pieces[-1].stop]
     return [
         DelimitedPiece(file, start, max(start, stop), header)
         for start, stop in zip(cuts, stops, strict=True)
@@ -297,12 +300,16 @@ def _follow_quotes(
 ) -> tuple[bool, int, int, int]:
     """The fields of `_Quotes`. As in Arrow, a quote opens only at the start of a field."""
     first_record = stray = -1
-    opened, at, spans, at_start = 0, 0, False, not quoted
+    opened = 0
+    at = 0
+    spans = False
+    at_start = not quoted
     while at < len(text):
         byte = text[at]
         following = text[at + 1] if at + 1 < len(text) else 10
         if byte == escape or (quoted and byte == quote and following == quote):
-            at, at_start = at + 1, False
+            at = at + 1
+            at_start = False
         elif quoted:
             spans |= byte == 10
             quoted = byte != quote
@@ -310,7 +317,9 @@ def _follow_quotes(
                 stray = opened
         else:
             if at_start and byte == quote:
-                quoted, opened, spans = True, at, False
+                quoted = True
+                opened = at
+                spans = False
             at_start = byte in (delimiter, 10, 13)
             if byte == 10 and first_record < 0:
                 first_record = at + 1

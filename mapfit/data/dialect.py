@@ -99,7 +99,8 @@ def sniff(text: str, options: FileOptions) -> Dialect:
     # Only quotes can be rare enough to need every line, and trying each kind is most of the work.
     lines = [line for line in text.splitlines() if line.strip()]
     if options.quote is None and '"' not in text and "'" not in text:
-        lines, given = lines[:200], given | {"quote": '"', "escape": '"'}
+        lines = lines[:200]
+        given = given | {"quote": '"', "escape": '"'}
     settings = "".join(f", {key} = ${key}" for key in given)
     found = []
     with (

@@ -123,10 +123,8 @@ class File:
         """The line that holds a byte. This reads all before it, so only errors ask."""
         feeds = returns = 0
         for chunk in self.chunks(1 << 24):
-            feeds, returns = (
-                feeds + chunk.count(b"\n", 0, offset),
-                returns + chunk.count(b"\r", 0, offset),
-            )
+            feeds = feeds + chunk.count(b"\n", 0, offset)
+            returns = returns + chunk.count(b"\r", 0, offset)
             if (offset := offset - len(chunk)) <= 0:
                 break
         return 1 + (feeds or returns)

@@ -13,7 +13,8 @@ class Names:
     """A table's column names. A name matches exactly, or else apart from letter case and spaces."""
 
     def __init__(self, names: Sequence[str], owner: str) -> None:
-        self.names, self._owner = list(names), owner
+        self.names = list(names)
+        self._owner = owner
         self._places: dict[tuple[bool, str], list[int]] = {}
         for place, name in enumerate(names):
             for key in ((True, name), (False, folded(name))):

@@ -117,7 +117,8 @@ class ColumnarSource(Source):
     is_shuffled: bool
 
     def cut(self, size: int, finely: bool) -> Sequence[Piece]:
-        pieces, first = [], 0
+        pieces = []
+        first = 0
         ends = np.cumsum([length for _, length in self.groups])
         for _, run in itertools.groupby(
             range(len(ends)), lambda i: (ends[i] - self.groups[i][1] // 2) // size

@@ -44,12 +44,22 @@ class Workers(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Engine(ABC):
+    """Settings for running rounds.
+
+    Parameters
+    ----------
+    work_dir : str or path
+        Where staged data, parts of predictions and checkpoints go. All workers must reach it.
+    cache_mb : float
+        The memory that a worker process may fill with decoded rows before it spills them to disk.
+        None is a quarter of the machine's memory on the local engine, and 0 on a cluster.
+    checkpoint_seconds : float
+        A fit is saved after a round if this long has passed since it was last saved.
+    """
+
     work_dir: PathLike | None = None
-    """Where staged data, parts of predictions and checkpoints go. All workers must reach it."""
     cache_mb: float | None = None
-    """The memory that a worker process may fill with decoded rows before it spills them to disk."""
     checkpoint_seconds: float = 10.0
-    """A fit is saved after a round if this long has passed since it started or was last saved."""
 
     @abstractmethod
     def connect(self, scratch: Path) -> AbstractContextManager[Workers]:

@@ -22,8 +22,16 @@ MOST_WORKERS = 512
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterEngine(Engine):
+    """An engine whose workers are other processes.
+
+    Parameters
+    ----------
+    job_per_round : bool
+        Whether to run each round as a job of its own, even if workers could stay and call the
+        driver.
+    """
+
     job_per_round: bool = False
-    """Run each round as a job of its own, even if workers could stay and call the driver."""
 
 
 class ClusterWorkers(Workers):

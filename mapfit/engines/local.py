@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mapfit.core import threads
+from mapfit.core.docstrings import documented
 from mapfit.core.errors import InputError
 from mapfit.core.rounds import Round, Tree
 from mapfit.data import cache
@@ -17,10 +18,22 @@ from mapfit.engines.base import Engine, Workers
 P = TypeVar("P")
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class LocalEngine(Engine):
+    """Runs rounds on this machine's cores.
+
+    Parameters
+    ----------
+    n_jobs : int
+        The threads to use. None and -1 are all cores.
+
+    Examples
+    --------
+    >>> model = mapfit.Ridge(engine=mapfit.LocalEngine(n_jobs=2, cache_mb=512))
+    """
+
     n_jobs: int | None = None
-    """Threads to use. By default, all cores."""
 
     @contextmanager
     def connect(self, scratch: Path) -> Iterator[Workers]:

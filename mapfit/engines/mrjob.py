@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mapfit.core import files, threads
+from mapfit.core.docstrings import documented
 from mapfit.core.errors import InputError, MapfitError, require
 from mapfit.engines import bootstrap, hadoop_address, remote
 from mapfit.engines.base import Workers
@@ -42,10 +43,22 @@ HADOOP_SETTINGS = (
 task would rewrite the files that it stages."""
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class MrjobEngine(ClusterEngine):
+    """Runs rounds through mrjob: inline, in local processes, on Hadoop or on EMR.
+
+    Parameters
+    ----------
+    arguments : str or sequence of str
+        mrjob's own command-line options. The default runner is `local`.
+
+    Examples
+    --------
+    >>> model = mapfit.Ridge(engine=mapfit.MrjobEngine(arguments="-r hadoop"))
+    """
+
     arguments: Sequence[str] | str = ()
-    """mrjob's own command-line options, such as `-r hadoop`. The default runner is `local`."""
 
     @contextmanager
     def connect(self, scratch: Path) -> Iterator[Workers]:

@@ -125,10 +125,27 @@ EngineLike: TypeAlias = str | Engine | Session | None
 
 @contextmanager
 def session(engine: EngineLike = None, **settings: Any) -> Iterator[Session]:
-    """Connect to an engine, given as an object or by name with its settings.
+    """Connect to an engine, for any number of fits.
 
-    A session may stand in for the engine of any number of fits, which then share its workers,
-    its decoded rows and its staged files.
+    A session may stand in for their engine. They then share its workers, decoded rows and staged
+    files.
+
+    Parameters
+    ----------
+    engine : str, engine or session
+        "local", "spark", "mrjob" or an engine object. None is local.
+    **settings : any
+        The parameters of an engine that is given by name.
+
+    Yields
+    ------
+    Session
+        It ends with the block, and removes its temporary files.
+
+    Examples
+    --------
+    >>> with mapfit.session("local", n_jobs=2) as live:
+    ...     model = mapfit.Ridge(engine=live).fit([[0], [1]], [0, 1])
     """
     if isinstance(engine, Session):
         yield engine

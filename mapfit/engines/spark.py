@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mapfit.core import files
+from mapfit.core.docstrings import documented
 from mapfit.core.errors import MapfitError
 from mapfit.engines import remote, spark_size, spark_worker
 from mapfit.engines.base import Workers
@@ -31,9 +32,15 @@ YIELD_SECONDS = 0.25
 """Idle workers leave after IDLE_SECONDS, or after this long if the application has other jobs."""
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class SparkEngine(ClusterEngine):
-    """Uses the active Spark session, or starts one as spark-submit or Spark's defaults direct."""
+    """Runs rounds in the active Spark session, or in one that it starts by Spark's settings.
+
+    Examples
+    --------
+    >>> model = mapfit.Ridge(engine=mapfit.SparkEngine(work_dir="hdfs:///tmp/mapfit"))
+    """
 
     @contextmanager
     def connect(self, scratch: Path) -> Iterator[Workers]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
-from mapfit.learners import docstrings
+from mapfit.core.docstrings import documented
 from mapfit.learners.unsupported import check_names
 
 T = TypeVar("T")
@@ -28,8 +28,7 @@ def estimator(cls: type[T]) -> type[T]:
         initialise(self, *arguments, **parameters)
 
     made.__init__ = checked
-    docstrings.complete(made)
-    return cls
+    return documented(cls)
 
 
 @dataclass(frozen=True)

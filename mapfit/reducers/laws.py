@@ -19,10 +19,25 @@ class LawError(AssertionError):
 
 
 def check_reducer(reducer: Callable[[P, P], P], partials: Sequence[P], rtol: float = 1e-9) -> None:
-    """Raise `LawError` unless, on these sample partials, the reducer obeys the laws.
+    """Check that a reducer is associative, leaves its arguments alone, and can be pickled.
 
-    It must be associative, leave its arguments as they were, and give results that survive
-    pickling. Numbers may differ by `rtol` of their array's largest. Use at least three partials.
+    Parameters
+    ----------
+    reducer : callable
+        Merges two partials.
+    partials : sequence
+        At least three samples.
+    rtol : float
+        Numbers may differ by this share of the largest in their array.
+
+    Raises
+    ------
+    LawError
+        If the reducer breaks one of those laws.
+
+    Examples
+    --------
+    >>> mapfit.check_reducer(max, [1, 5, 3])
     """
     if len(partials) < 3:
         raise ValueError("checking a reducer takes at least three sample partials")

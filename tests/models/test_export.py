@@ -201,3 +201,16 @@ def test_the_column_of_a_hold_out_is_no_input(cli):
     frame[["miles"]].to_csv("new.csv", index=False)
     assert len(cli("predict", "m", "new.csv").out.splitlines()) == 901
     assert cli("show", "m", "--json").json["onnx"]["dates"] == []
+
+
+def test_onnx_runtime_is_loaded_with_its_telemetry_off(python, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    script = """
+import os, sys, mapfit
+def report(event, details):
+    if event == "import" and details[0] == "onnxruntime":
+        print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+sys.addaudithook(report)
+mapfit.save(mapfit.Ridge().fit([[0], [1]], [0, 1]), "m")
+"""
+    assert python("-c", script).out == "1\n"

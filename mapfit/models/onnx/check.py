@@ -1,7 +1,8 @@
 """Checking a graph against its model before anyone runs it. Both get the same raw rows."""
 
+import os
+
 import numpy as np
-import onnxruntime
 import pyarrow as pa
 
 from mapfit.core.block import dense
@@ -109,6 +110,10 @@ def output_labels(model: Model, count: int) -> np.ndarray:
 
 
 def _run(graph: bytes, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+    # Its official builds report to Microsoft, unless this is set before they are loaded.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3

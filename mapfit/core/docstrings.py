@@ -7,8 +7,9 @@ with the positional parameters first, the most general ones last, and each with 
 import dataclasses
 import inspect
 import re
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T", bound=Any)
 LISTS = ("Parameters", "Attributes")
 
 
@@ -27,7 +28,7 @@ def entries(section: str) -> dict[str, tuple[str, str]]:
     return {name: (kind, text) for name, kind, text in found}
 
 
-def complete(cls: Any) -> None:
+def documented(cls: T) -> T:
     """Add what a dataclass inherits to its docstring."""
     own = sections(cls.__doc__)
     parameters, attributes = (_inherited(cls, heading) for heading in LISTS)
@@ -48,6 +49,7 @@ def complete(cls: Any) -> None:
     headed = (f"{name}\n{'-' * len(name)}\n{text}" for name, text in (listed | others).items())
     cls._own_docstring = cls.__doc__
     cls.__doc__ = "\n\n".join([summary, *headed])
+    return cls
 
 
 def _inherited(cls: type, heading: str) -> dict[str, tuple[str, str]]:
