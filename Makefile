@@ -94,7 +94,7 @@ $(BIN)/python:
 $(OLDEST)/.ready: setup.cfg
 	$(PYTHON) -m venv --clear $(OLDEST)
 	sed -nE 's/^ +([a-z0-9_-]+)>=([0-9.]+)$$/\1==\2/p' setup.cfg > $(OLDEST)/constraints.txt
-	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable '.[mrjob,spark]' \
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable '.[libsvm,mrjob,spark]' \
 		hypothesis pytest pytest-timeout
 	touch $@
 
