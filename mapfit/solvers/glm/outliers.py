@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from mapfit.core.block import Matrix
+from mapfit.core.jit import reordered
 from mapfit.core.matmul import rmatmul
 from mapfit.core.plain import plain
 from mapfit.solvers.descent import Descent
@@ -46,6 +47,9 @@ class Magnitudes:
             absolute = rmatmul(X, slopes, cells)
             return cls(absolute, rmatmul(X, slopes, np.sign(cells, out=cells)))
         absolute, support = np.zeros((2, X.shape[1], slopes.shape[1]))
+        if slopes.shape[1] == 1 and X.flags.c_contiguous:
+            _add_magnitudes(X, origin, slopes[:, 0], absolute[:, 0], support[:, 0])
+            return cls(absolute, support)
         step = max(64, 2**15 // max(X.shape[1], 1))  # These rows stay in the processor's cache.
         for rows in (slice(at, at + step) for at in range(0, len(X), step)):
             cells = X[rows] - origin
@@ -57,6 +61,19 @@ class Magnitudes:
     def typical(self) -> np.ndarray:
         """The mean non-zero |x|, weighted by |slope|. It is 0 where no row has a slope."""
         return np.asarray(self.absolute / np.maximum(self.support, 1e-300))
+
+
+@reordered
+def _add_magnitudes(
+    X: np.ndarray, origin: np.ndarray, slopes: np.ndarray, absolute: np.ndarray, support: np.ndarray
+) -> None:
+    """For one output, a single pass over the rows is quicker than matrix products."""
+    for row in range(X.shape[0]):
+        slope = slopes[row]
+        for column in range(X.shape[1]):
+            cell = abs(X[row, column] - origin[column])
+            absolute[column] += slope * cell
+            support[column] += slope if cell != 0 else 0.0
 
 
 @dataclass(frozen=True)
